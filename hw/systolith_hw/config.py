@@ -73,6 +73,13 @@ class Config:
         return gcd(self.lanes, self.bank_width // 4)
 
     @property
+    def vector_lanes(self) -> int:
+        """Each borrows a requantizer's multiplier. A design with small buffers has fewer, since a
+        lane's table and registers are storage too."""
+        most = max(2, min(self.lanes, BUS_BYTES, self.activation_bytes // 8192))
+        return 1 << most.bit_length() - 1
+
+    @property
     def bank_bytes(self) -> int:
         return self.activation_bytes // 2
 

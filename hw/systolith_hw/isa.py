@@ -4,17 +4,29 @@ A command is a whole number of little-endian words. Its first field is in the lo
 the opcode. That is the number of the unit that executes it, plus `SHORT` for a shorter form.
 """
 
-from collections.abc import Container
-from dataclasses import dataclass, field, fields
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, fields
 from enum import IntEnum
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from systolith_hw.config import BUS_BYTES
+from systolith_hw.fields import Field as Field
+from systolith_hw.fields import count, lay_out, pack, signed, unsigned
+from systolith_hw.instructions import INSTRUCTION_FIELDS, INSTRUCTION_WORDS, STEP_BITS, Instruction
 
 OPCODE_BITS = 4
 SHORT = 8
 WAIT_BITS = 14
+VECTOR_WAIT_BITS = 28
+PREFIX = 7
+"""The opcode of a word that comes before a command, and holds its `after_vector`."""
+PREFIX_FIELDS = (
+    Field("unit", OPCODE_BITS, 4, False, True, "the unit of the command that follows"),
+    Field(
+        "after_vector", 8, VECTOR_WAIT_BITS, False, False, "start once this many VECTORs are done"
+    ),
+)
 COORDINATE_BITS = 20
 POSITION_BITS = 24
 ADD_LEFT_SHIFT = 20
@@ -30,9 +42,10 @@ class Unit(IntEnum):
     DRAIN = 3
     STORE = 4
     WEIGHTS = 5
+    VECTOR = 6
 
 
-AWAITED = (Unit.LOAD, Unit.COMPUTE, Unit.DRAIN, Unit.STORE)
+AWAITED = (Unit.LOAD, Unit.COMPUTE, Unit.DRAIN, Unit.STORE, Unit.VECTOR)
 """The units that a command can wait for. Weights are awaited by position instead."""
 
 
@@ -49,36 +62,16 @@ class Table(IntEnum):
     LAST = 2
 
 
-class Field(NamedTuple):
-    name: str
-    offset: int
-    bits: int
-    signed: bool
-    positive: bool
-    """Zero makes the command illegal."""
-    meaning: str
-
-
-def _unsigned(bits: int, meaning: str) -> Any:
-    return field(default=0, metadata={"format": (bits, False, False, meaning)})
-
-
-def _signed(bits: int, meaning: str) -> Any:
-    return field(default=0, metadata={"format": (bits, True, False, meaning)})
-
-
-def _count(bits: int, meaning: str) -> Any:
-    return field(default=1, metadata={"format": (bits, False, True, meaning)})
-
-
 @dataclass(kw_only=True, slots=True)
 class Command:
     unit: ClassVar[Unit]
 
-    after_load: int = _unsigned(WAIT_BITS, "start once this many LOADs are done, modulo 2^14")
-    after_compute: int = _unsigned(WAIT_BITS, "the same for COMPUTE")
-    after_drain: int = _unsigned(WAIT_BITS, "the same for DRAIN")
-    after_store: int = _unsigned(WAIT_BITS, "the same for STORE")
+    after_load: int = unsigned(WAIT_BITS, "start once this many LOADs are done, modulo 2^14")
+    after_compute: int = unsigned(WAIT_BITS, "the same for COMPUTE")
+    after_drain: int = unsigned(WAIT_BITS, "the same for DRAIN")
+    after_store: int = unsigned(WAIT_BITS, "the same for STORE")
+    after_vector: int = 0
+    """The same for VECTOR, but it does not wrap. Unless it is 0, it takes a `PREFIX` word."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -87,22 +80,22 @@ class Weights(Command):
 
     unit = Unit.WEIGHTS
 
-    memory: int = _unsigned(32, "address in memory, a multiple of 16")
-    length: int = _count(POSITION_BITS, "bytes, a multiple of 16")
+    memory: int = unsigned(32, "address in memory, a multiple of 16")
+    length: int = count(POSITION_BITS, "bytes, a multiple of 16")
 
 
 @dataclass(kw_only=True, slots=True)
 class Transfer(Command):
-    memory: int = _unsigned(32, "address in memory")
-    bank: int = _unsigned(1, "bank of the activation buffer")
-    buffer: int = _unsigned(18, "address in the bank")
-    length: int = _count(19, "bytes in a run")
-    runs: int = _count(14, "runs in a plane")
-    planes: int = _count(14, "planes")
-    memory_run_step: int = _unsigned(29, "bytes from one run to the next in memory")
-    memory_plane_step: int = _unsigned(29, "bytes from one plane to the next in memory")
-    buffer_run_step: int = _unsigned(18, "bytes from one run to the next in the bank")
-    buffer_plane_step: int = _unsigned(18, "bytes from one plane to the next in the bank")
+    memory: int = unsigned(32, "address in memory")
+    bank: int = unsigned(1, "bank of the activation buffer")
+    buffer: int = unsigned(18, "address in the bank")
+    length: int = count(19, "bytes in a run")
+    runs: int = count(14, "runs in a plane")
+    planes: int = count(14, "planes")
+    memory_run_step: int = unsigned(29, "bytes from one run to the next in memory")
+    memory_plane_step: int = unsigned(29, "bytes from one plane to the next in memory")
+    buffer_run_step: int = unsigned(18, "bytes from one run to the next in the bank")
+    buffer_plane_step: int = unsigned(18, "bytes from one plane to the next in the bank")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -130,35 +123,36 @@ class Compute(Command):
 
     unit = Unit.COMPUTE
 
-    bank: int = _unsigned(1, "bank of the input")
-    buffer: int = _unsigned(18, "address of the input at x = y = 0")
-    x: int = _signed(COORDINATE_BITS, "x of the first window")
-    y: int = _signed(COORDINATE_BITS, "y of the first window")
-    x_limit: int = _unsigned(19, "x from which the input is padding")
-    y_limit: int = _unsigned(19, "y from which the input is padding")
-    x_step: int = _unsigned(19, "from one pixel of the block to the next")
-    y_step: int = _unsigned(19, "from one line of the block to the next")
-    x_tap_step: int = _unsigned(19, "from one kernel column, or depthwise tile, to the next")
-    y_tap_step: int = _unsigned(19, "from one kernel row, or depthwise tile, to the next")
-    tile_step: int = _unsigned(19, "x from one column tile's input to the next one's")
-    run: int = _count(19, "consecutive input bytes at each kernel position")
-    kernel_width: int = _count(10, "kernel columns")
-    kernel_height: int = _count(10, "kernel rows")
-    width: int = _count(12, "pixels in a line of the block")
-    height: int = _count(12, "lines in the block")
-    keep_x: int = _count(4, "keep the sum of every nth pixel (depthwise stride)")
-    keep_y: int = _count(4, "keep the sums of every nth line (depthwise stride)")
-    column_tiles: int = _count(12, "column tiles")
-    weights: int = _unsigned(POSITION_BITS, "position of the first tile in the weight stream")
-    padding: int = _signed(8, "the value of padding")
-    int8: int = _unsigned(1, "a weight is a byte on two columns, not a nibble on one")
-    depthwise: int = _unsigned(1, "a channel for each pair of columns, the taps down the rows")
-    pack: int = _unsigned(1, "a tile goes on into the next kernel rows")
-    maximum: int = _unsigned(1, "keep the largest of the tiles' sums, as int8, not their total")
-    resume: int = _unsigned(1, "go on from the sums that the last COMPUTE left")
-    suspend: int = _unsigned(1, "leave the sums in the accumulators")
-    mark: int = _unsigned(1, "a layer ends here: write the counters to memory")
-    two_lines: int = _unsigned(1, "depthwise: read two lines in one cycle where that saves time")
+    bank: int = unsigned(1, "bank of the input")
+    buffer: int = unsigned(18, "address of the input at x = y = 0")
+    x: int = signed(COORDINATE_BITS, "x of the first window")
+    y: int = signed(COORDINATE_BITS, "y of the first window")
+    x_limit: int = unsigned(19, "x from which the input is padding")
+    y_limit: int = unsigned(19, "y from which the input is padding")
+    x_step: int = unsigned(19, "from one pixel of the block to the next")
+    y_step: int = unsigned(19, "from one line of the block to the next")
+    x_tap_step: int = unsigned(19, "from one kernel column, or depthwise tile, to the next")
+    y_tap_step: int = unsigned(19, "from one kernel row, or depthwise tile, to the next")
+    tile_step: int = unsigned(19, "x from one column tile's input to the next one's")
+    run: int = count(19, "consecutive input bytes at each kernel position")
+    kernel_width: int = count(10, "kernel columns")
+    kernel_height: int = count(10, "kernel rows")
+    width: int = count(12, "pixels in a line of the block")
+    height: int = count(12, "lines in the block")
+    keep_x: int = count(4, "keep the sum of every nth pixel (depthwise stride)")
+    keep_y: int = count(4, "keep the sums of every nth line (depthwise stride)")
+    column_tiles: int = count(12, "column tiles")
+    weights: int = unsigned(POSITION_BITS, "position of the first tile in the weight stream")
+    padding: int = signed(8, "the value of padding")
+    int8: int = unsigned(1, "a weight is a byte on two columns, not a nibble on one")
+    depthwise: int = unsigned(1, "a channel for each pair of columns, the taps down the rows")
+    pack: int = unsigned(1, "a tile goes on into the next kernel rows")
+    maximum: int = unsigned(1, "keep the largest of the tiles' sums, as int8, not their total")
+    resume: int = unsigned(1, "go on from the sums that the last COMPUTE left")
+    suspend: int = unsigned(1, "leave the sums in the accumulators")
+    mark: int = unsigned(1, "a layer ends here: write the counters to memory")
+    two_lines: int = unsigned(1, "depthwise: read two lines in one cycle where that saves time")
+    idle: int = unsigned(1, "do no work: only wait, and mark once the COMPUTE before is done")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -170,48 +164,73 @@ class Drain(Command):
 
     unit = Unit.DRAIN
 
-    mode: int = _unsigned(
-        2, "0 int8, 1 raw int32, 2 int8 plus the operand, 3 int32 operand to int8"
-    )
-    bank: int = _unsigned(1, "bank of the output")
-    buffer: int = _unsigned(18, "address of the output")
-    pixel_step: int = _unsigned(18, "bytes from one output pixel to the next")
-    line_step: int = _unsigned(18, "bytes from one output line to the next")
-    width: int = _count(12, "pixels in a line")
-    height: int = _count(12, "lines")
-    channels: int = _count(18, "channels of all column tiles together")
-    tile_channels: int = _count(7, "channels of each column tile but the last")
-    parameters: int = _unsigned(POSITION_BITS, "position of the records in the weight stream")
-    load_table: int = _unsigned(1, "a new lookup table comes before the records")
-    table: int = _unsigned(2, "apply the table: 0 never, 1 before the addition, 2 last")
-    double_round: int = _unsigned(1, "round twice, as TFLite does")
-    zero_point: int = _signed(9, "added after scaling")
-    minimum: int = _signed(8, "the clamp's lower bound")
-    maximum: int = _signed(8, "the clamp's upper bound")
-    operand_bank: int = _unsigned(1, "bank of the operand")
-    operand_buffer: int = _unsigned(18, "address of the operand")
-    operand_pixel_step: int = _unsigned(18, "bytes from one operand pixel to the next")
-    operand_line_step: int = _unsigned(18, "bytes from one operand line to the next")
-    left_offset: int = _signed(9, "added to the requantized sum before it is scaled")
-    left_multiplier: int = _unsigned(31, "its multiplier, after a left shift by 20")
-    left_shift: int = _unsigned(6, "its right shift")
-    left_double_round: int = _unsigned(1, "its rounding")
-    right_offset: int = _signed(9, "added to the operand before it is scaled")
-    right_multiplier: int = _unsigned(31, "its multiplier, after a left shift by 20")
-    right_shift: int = _unsigned(6, "its right shift")
-    right_double_round: int = _unsigned(1, "its rounding")
-    subtract: int = _unsigned(1, "subtract the operand")
-    total_multiplier: int = _unsigned(31, "multiplier of the addition's result")
-    total_shift: int = _unsigned(6, "its right shift")
-    total_double_round: int = _unsigned(1, "its rounding")
-    total_zero_point: int = _signed(9, "its zero point")
-    total_minimum: int = _signed(8, "its lower bound")
-    total_maximum: int = _signed(8, "its upper bound")
-    small_records: int = _unsigned(1, "only in the short form: the records have 8 bytes a channel")
+    mode: int = unsigned(2, "0 int8, 1 raw int32, 2 int8 plus the operand, 3 int32 operand to int8")
+    bank: int = unsigned(1, "bank of the output")
+    buffer: int = unsigned(18, "address of the output")
+    pixel_step: int = unsigned(18, "bytes from one output pixel to the next")
+    line_step: int = unsigned(18, "bytes from one output line to the next")
+    width: int = count(12, "pixels in a line")
+    height: int = count(12, "lines")
+    channels: int = count(18, "channels of all column tiles together")
+    tile_channels: int = count(7, "channels of each column tile but the last")
+    parameters: int = unsigned(POSITION_BITS, "position of the records in the weight stream")
+    load_table: int = unsigned(1, "a new lookup table comes before the records")
+    table: int = unsigned(2, "apply the table: 0 never, 1 before the addition, 2 last")
+    double_round: int = unsigned(1, "round twice, as TFLite does")
+    zero_point: int = signed(9, "added after scaling")
+    minimum: int = signed(8, "the clamp's lower bound")
+    maximum: int = signed(8, "the clamp's upper bound")
+    operand_bank: int = unsigned(1, "bank of the operand")
+    operand_buffer: int = unsigned(18, "address of the operand")
+    operand_pixel_step: int = unsigned(18, "bytes from one operand pixel to the next")
+    operand_line_step: int = unsigned(18, "bytes from one operand line to the next")
+    left_offset: int = signed(9, "added to the requantized sum before it is scaled")
+    left_multiplier: int = unsigned(31, "its multiplier, after a left shift by 20")
+    left_shift: int = unsigned(6, "its right shift")
+    left_double_round: int = unsigned(1, "its rounding")
+    right_offset: int = signed(9, "added to the operand before it is scaled")
+    right_multiplier: int = unsigned(31, "its multiplier, after a left shift by 20")
+    right_shift: int = unsigned(6, "its right shift")
+    right_double_round: int = unsigned(1, "its rounding")
+    subtract: int = unsigned(1, "subtract the operand")
+    total_multiplier: int = unsigned(31, "multiplier of the addition's result")
+    total_shift: int = unsigned(6, "its right shift")
+    total_double_round: int = unsigned(1, "its rounding")
+    total_zero_point: int = signed(9, "its zero point")
+    total_minimum: int = signed(8, "its lower bound")
+    total_maximum: int = signed(8, "its upper bound")
+    small_records: int = unsigned(1, "only in the short form: the records have 8 bytes a channel")
+
+
+@dataclass(kw_only=True, slots=True)
+class Vector(Command):
+    """Runs a short program on each element of planes of rows in the activation buffer.
+
+    The last instruction's results are stored, or reduced to 32 bits for each row, or both. What is
+    written may overlap what is read only where an element replaces the operand that it was made
+    from. A VECTOR starts when the one before it is done.
+    """
+
+    unit = Unit.VECTOR
+
+    instructions: int = count(6, "instructions that follow this command, at most 32")
+    planes: int = count(14, "planes")
+    rows: int = count(14, "rows in a plane")
+    length: int = count(18, "elements in a row")
+    output: int = unsigned(3, "0 store nothing, 1 or 2 a byte, 3 int16, 4 bfloat16, 5 32 bits")
+    bank: int = unsigned(1, "bank of the output, of the reductions and of the table")
+    buffer: int = unsigned(18, "address of the output")
+    row_step: int = unsigned(STEP_BITS, "bytes from one output row to the next")
+    plane_step: int = unsigned(STEP_BITS, "bytes from one output plane to the next")
+    reduce: int = unsigned(3, "0 nothing, 1 sum, 2 maximum, 3 float maximum, 4 magnitude")
+    reduce_buffer: int = unsigned(18, "address of the reductions, which lie one after the other")
+    load_table: int = unsigned(1, "first read a new table")
+    table_buffer: int = unsigned(18, "its address")
+    program: tuple[Instruction, ...] = (Instruction(),)
 
 
 COMMANDS: dict[Unit, type[Command]] = {
-    kind.unit: kind for kind in (Load, Compute, Drain, Store, Weights)
+    kind.unit: kind for kind in (Load, Compute, Drain, Store, Weights, Vector)
 }
 
 
@@ -224,17 +243,8 @@ class Form(NamedTuple):
     words: int
 
 
-def _lay_out(kind: type[Command], without: Container[str] = ()) -> tuple[Field, ...]:
-    result, offset = [], OPCODE_BITS
-    for member in fields(kind):
-        if member.name not in without:
-            result.append(Field(member.name, offset, *member.metadata["format"]))
-            offset += result[-1].bits
-    return tuple(result)
-
-
 def _form(opcode: int, kind: type[Command], without: Container[str]) -> Form:
-    members = _lay_out(kind, without)
+    members = lay_out(kind, OPCODE_BITS, without)
     bits = members[-1].offset + members[-1].bits
     return Form(opcode, kind, members, -(-bits // (8 * BUS_BYTES)))
 
@@ -257,7 +267,9 @@ FORMS = {
 
 
 def _all_fields(kind: type[Command]) -> dict[str, Field]:
-    forms = [form.fields for form in FORMS.values() if form.kind is kind] or [_lay_out(kind)]
+    forms = [form.fields for form in FORMS.values() if form.kind is kind] or [
+        lay_out(kind, OPCODE_BITS)
+    ]
     return {member.name: member for members in forms for member in members}
 
 
@@ -288,15 +300,34 @@ def form_of(command: Command) -> Form:
 
 
 def words_of(command: Command | type[Command]) -> int:
-    """The words of a command as it is encoded, or the most that a kind of command takes."""
-    return (form_of(command) if isinstance(command, Command) else FORMS[command.unit]).words
+    """The words of a command as it is encoded, or of the longest form of a kind of command."""
+    if not isinstance(command, Command):
+        return FORMS[command.unit].words
+    body = INSTRUCTION_WORDS * len(command.program) if isinstance(command, Vector) else 0
+    return bool(command.after_vector) + form_of(command).words + body
+
+
+def awaited(command: Command, issued: Mapping[Unit, int]) -> list[int]:
+    """The commands of each of the `AWAITED` units that must be done before this one starts.
+
+    `issued` counts the commands before it in the stream, and tells how often a count has wrapped.
+    """
+    half = 1 << WAIT_BITS - 1
+    waits = (command.after_load, command.after_compute, command.after_drain, command.after_store)
+    counts = [
+        issued[unit] + (wait - issued[unit] + half) % (2 * half) - half
+        for unit, wait in zip(AWAITED, waits, strict=False)
+    ]
+    return [*counts, command.after_vector]
 
 
 def encode(command: Command) -> bytes:
-    bits, kind, members, words = form_of(command)
-    for name, offset, width, signed, _, _ in members:
-        if value := int(getattr(command, name)):
-            if (value + (signed << (width - 1))) >> width:
-                raise ValueError(f"{kind.__name__}.{name} has {width} bits and cannot be {value}")
-            bits |= (value & ((1 << width) - 1)) << offset
-    return bits.to_bytes(words * BUS_BYTES, "little")
+    opcode, _, members, words = form_of(command)
+    parts = [(opcode | pack(command, members), words)]
+    if command.after_vector:
+        parts.insert(0, (PREFIX | pack(command, PREFIX_FIELDS), 1))
+    if isinstance(command, Vector):
+        if command.instructions != len(command.program):
+            raise ValueError(f"a Vector's program has not {command.instructions} instructions")
+        parts += [(pack(x, INSTRUCTION_FIELDS), INSTRUCTION_WORDS) for x in command.program]
+    return b"".join(bits.to_bytes(words * BUS_BYTES, "little") for bits, words in parts)

@@ -72,6 +72,8 @@ class Node:
     """Names of the file's nodes that this one absorbed."""
     file_macs: int | None = None
     """The MACs that the file asked for, where a rewrite made them differ from the operator's."""
+    part_of: str | None = None
+    """The kind of operator, such as softmax, that was spelled out in this node and others."""
 
 
 @dataclass(frozen=True)

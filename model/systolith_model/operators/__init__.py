@@ -4,7 +4,8 @@ An operator whose name starts with `Int` computes on quantized tensors: it takes
 points, and rescales its result. The others work on values as they are stored.
 """
 
-from systolith_model.operators.convert import Cast, Dequantize, Quantize, Recenter, Rescale
+from systolith_model.operators.blocks import BlockFullyConnected
+from systolith_model.operators.convert import BitCast, Cast, Dequantize, Quantize, Recenter, Rescale
 from systolith_model.operators.detection import YoloDecode
 from systolith_model.operators.dynamic import DynamicConvert, FindAmax, FinishSums, ProductAmax
 from systolith_model.operators.elementwise import (
@@ -57,6 +58,7 @@ from systolith_model.operators.reductions import (
 )
 from systolith_model.operators.resize import ResizeBilinear, ResizeNearest
 from systolith_model.operators.rounding import Requantize
+from systolith_model.operators.spline import Spline
 from systolith_model.operators.ssd import DecodeBoxes, NonMaxSuppression
 
 __all__ = [
@@ -68,6 +70,8 @@ __all__ = [
     "ArgSort",
     "AveragePool",
     "BatchNorm",
+    "BitCast",
+    "BlockFullyConnected",
     "Cast",
     "Clamp",
     "Compare",
@@ -121,6 +125,7 @@ __all__ = [
     "ScatterND",
     "Slice",
     "Softmax",
+    "Spline",
     "Transpose",
     "TransposeConv2d",
     "Where",

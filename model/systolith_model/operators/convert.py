@@ -105,6 +105,21 @@ class Cast(Operator):
         return inputs[0].astype(self.dtype)
 
 
+@dataclass(frozen=True)
+class BitCast(Operator):
+    """The bits of a float32 as an int32, or the other way round."""
+
+    kind = "bit_cast"
+    stackable = True
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (source,) = operands(inputs, 1, FLOAT32, INT32)
+        return TensorType(source.shape, INT32 if source.dtype == FLOAT32 else FLOAT32)
+
+    def execute(self, *inputs: Array) -> Array:
+        return inputs[0].view(INT32 if inputs[0].dtype == FLOAT32 else FLOAT32)
+
+
 @dataclass(frozen=True, eq=False)
 class Rescale(Operator):
     """`requantize(x - input_zero_point)`, from one type of integer to another."""
