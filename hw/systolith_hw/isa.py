@@ -23,9 +23,7 @@ PREFIX = 7
 """The opcode of a word that comes before a command, and holds its `after_vector`."""
 PREFIX_FIELDS = (
     Field("unit", OPCODE_BITS, 4, False, True, "the unit of the command that follows"),
-    Field(
-        "after_vector", 8, VECTOR_WAIT_BITS, False, False, "start once this many VECTORs are done"
-    ),
+    Field("after_vector", 8, VECTOR_WAIT_BITS, False, False, "start once so many VECTORs are done"),
 )
 COORDINATE_BITS = 20
 POSITION_BITS = 24
