@@ -12,7 +12,7 @@ from systolith.driver.lower.kernels import MatMul
 from systolith.driver.program import Blob, LateWeights
 from systolith.driver.schedule.steps import Fill, Group
 from systolith_hw.config import Config
-from systolith_hw.isa import AWAITED, WAIT_BITS, Compute, Drain, Unit
+from systolith_hw.isa import AWAITED, Compute, Drain, Unit, awaited
 from systolith_model.graph import Array
 
 _Packers = Mapping[range, Callable[[Array], bytes]]
@@ -63,16 +63,10 @@ def verify(entries: Sequence[Entry]) -> None:
     exactly the sums that are finished before it. `systolith.check.audit` checks the rest."""
     counts, results = dict.fromkeys(Unit, 0), 0
     for command, _, _ in entries:
-        waits = (
-            command.after_load,
-            command.after_compute,
-            command.after_drain,
-            command.after_store,
-        )
-        for unit, wait in zip(AWAITED, waits, strict=True):
-            assert (counts[unit] - wait) % (1 << WAIT_BITS) < 1 << WAIT_BITS - 1, command
+        for unit, wait in zip(AWAITED, awaited(command, counts), strict=True):
+            assert wait <= counts[unit], command
         counts[command.unit] += 1
-        if isinstance(command, Compute) and not command.suspend:
+        if isinstance(command, Compute) and not (command.suspend or command.idle):
             kept = range(0, command.height, command.keep_y), range(0, command.width, command.keep_x)
             results += command.column_tiles * len(kept[0]) * len(kept[1])
         elif isinstance(command, Drain):

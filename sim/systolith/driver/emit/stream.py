@@ -16,7 +16,7 @@ MEMORY, WEIGHT_RING = 2, 3
 """Address spaces, after the two banks."""
 _HORIZON = 1024
 """A command this far behind a unit's latest is done: the queues hold far fewer."""
-_WAITS = tuple(f"after_{unit.name.lower()}" for unit in AWAITED)
+_WAITS = tuple(f"after_{unit.name.lower()}" for unit in AWAITED[:-1])
 
 
 class Extent(NamedTuple):
@@ -82,12 +82,16 @@ class Stream:
         computes = [(c, owner) for c, owner, _ in self._entries if isinstance(c, Compute)]
         for (compute, owner), (_, following) in pairwise(computes):
             compute.mark = owner != following
-        counts = dict.fromkeys(Unit, 0)
+        counts, vectors_awaited = dict.fromkeys(Unit, 0), dict.fromkeys(Unit, 0)
         ordered = []
         for index in self._hoisted():
             command = self._entries[index].command
-            for name, unit, need in zip(_WAITS, AWAITED, self._needs[index], strict=True):
+            *needs, vector = self._needs[index]
+            for name, unit, need in zip(_WAITS, AWAITED, needs, strict=False):
                 setattr(command, name, max(need, counts[unit] - _HORIZON) % (1 << WAIT_BITS))
+            # This wait takes a word of its own, so a unit does not repeat it.
+            if vector > vectors_awaited[command.unit]:
+                command.after_vector = vectors_awaited[command.unit] = vector
             counts[command.unit] += 1
             ordered.append(self._entries[index])
         return ordered
