@@ -94,6 +94,12 @@ def ones_below(count: Value, width: int) -> Value:
     return ~(Const(-1, width).as_unsigned() << count)[:width]
 
 
+def resized(value: Value, width: int) -> Value:
+    """`value` cut to `width` bits, or extended as its signedness says."""
+    fill = value[-1] if value.shape().signed else Const(0, 1)
+    return Cat(value, fill.replicate(max(0, width - len(value))))[:width]
+
+
 def multiples(value: Value) -> list[Value]:
     """0 to 4 times a value, without a multiplier."""
     twice = value.shift_left(1)

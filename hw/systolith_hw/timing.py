@@ -19,8 +19,10 @@ ACCUMULATOR = 5
 """From a sum's last term until the drain can take the result."""
 REVISIT = 4
 """The least time from one term of a pixel's sum to the next."""
-SCALE = 7
-"""From a requantizer's operands until the rounded product."""
+PRODUCT = 5
+"""From a requantizer's operands until their product."""
+SCALE = PRODUCT + 2
+"""From its operands until the rounded product."""
 REQUANTIZE = 11
 """From its operands until the int8 result."""
 OPERAND_PACE = 4

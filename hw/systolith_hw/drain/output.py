@@ -9,9 +9,10 @@ from amaranth.lib.wiring import In, Out
 from systolith_hw import timing
 from systolith_hw.config import Config
 from systolith_hw.drain.records import has_small_records, record_layout
-from systolith_hw.drain.requantize import OPERANDS, TABLE_WRITE, Requantizer
+from systolith_hw.drain.requantize import TABLE_WRITE, Requantizer
+from systolith_hw.drain.scale import OPERANDS, loan_signature
 from systolith_hw.isa import ADD_LEFT_SHIFT, SMALL_BIAS_BITS, Drain, Output, Table
-from systolith_hw.logic import Component, delayed, history, layout_of, named, staged
+from systolith_hw.logic import Component, delayed, history, layout_of, named, resized, staged
 
 _RIGHT = timing.OPERAND_PASS
 _LEFT = timing.REQUANTIZE
@@ -38,6 +39,7 @@ class OutputPath(Component):
     table : writes the lookup table of every lane.
     done, results, raw : a strobe, `timing.OUTPUT[mode]` cycles after `issue`, and its vector.
     busy : a level, from the cycle after an `issue` until the cycle after its `done`.
+    loan : lends the scalers in each cycle in which no pass enters them.
     """
 
     def __init__(self, config: Config) -> None:
@@ -54,6 +56,7 @@ class OutputPath(Component):
             results=Out(data.ArrayLayout(signed(8), config.lanes)),
             raw=Out(data.ArrayLayout(signed(32), config.lanes)),
             busy=Out(1),
+            loan=In(loan_signature(config)),
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -92,10 +95,12 @@ class OutputPath(Component):
             )
 
         # The lanes stand still while there is nothing for them, and cost nothing to simulate.
-        awake = named(m, "awake", self.wake | self.busy | self.table.valid)
+        loan = self.loan
+        awake = named(m, "awake", self.wake | self.busy | self.table.valid | loan.awake)
         small = named(m, "small", has_small_records(command))
-        later_pass = adds[_RIGHT] | adds[_LEFT] | adds[_TOTAL] | mode[Output.RESCALE]
-        later_pass = staged(m, "later_pass", later_pass)
+        later_pass = adds[_RIGHT] | adds[_LEFT] | adds[_TOTAL] | issued[Output.RESCALE][_RIGHT]
+        m.d.comb += loan.ready.eq(~self.issue & ~later_pass)
+        later_pass = staged(m, "later_pass", later_pass | loan.ready)
         for index in range(config.lanes):
             lane = Requantizer()
             m.submodules[f"lane_{index}"] = EnableInserter(awake)(lane)
@@ -107,16 +112,19 @@ class OutputPath(Component):
             value = byte.shift_left(ADD_LEFT_SHIFT)
             if index < config.int32_lanes:
                 value = Mux(mode[Output.RESCALE], operand.word_select(index, 32).as_signed(), value)
+            value = Mux(adds[_TOTAL], lane.scaled, value)
+            if index < config.vector_lanes:
+                value = Mux(loan.ready, loan.values[index], value)[:32]
             with m.If(awake):
                 # The sums come late from a block RAM, so they get a register to themselves.
                 sums = staged(m, f"sums_{index}", self.sums[index])
-                value = staged(m, f"value_{index}", Mux(adds[_TOTAL], lane.scaled, value))
+                value = staged(m, f"value_{index}", value)
 
             bias = self.record.bias[index]
             operands = _operands(
                 Mux(small, bias[:SMALL_BIAS_BITS].as_signed(), bias),
                 Const(0),
-                self.record.multiplier[index],
+                self.record.multiplier[index][:31],
                 Mux(small, bias[SMALL_BIAS_BITS:], self.record.shift[index]),
                 command.double_round,
             )
@@ -129,8 +137,13 @@ class OutputPath(Component):
             )
             operands = Mux(adds[_RIGHT], addend("right"), operands)
             operands = Mux(adds[_LEFT], addend("left"), operands)
+            operands = Mux(adds[_TOTAL], total, operands)
+            if index < config.vector_lanes:
+                operands = Mux(loan.ready, loan.operands[index], operands)
+                m.d.comb += loan.products[index].eq(lane.product)
+                m.d.comb += loan.scaled[index].eq(lane.scaled)
             m.d.comb += [
-                lane.operands.eq(Mux(adds[_TOTAL], total, operands)),
+                lane.operands.eq(operands),
                 lane.value.eq(Mux(later_pass, value, sums)),
                 lane.limits.eq(limits),
                 lane.look_up.eq(look_up),
@@ -142,9 +155,6 @@ class OutputPath(Component):
 
 
 def _operands(*values: Value) -> Value:
-    """The fields of `OPERANDS`, each cut or sign-extended to its width."""
+    """The fields of `OPERANDS`, each cut or extended to its width."""
     widths = (field.width for _, field in OPERANDS)
-    return Cat(
-        Cat(value, value[-1].replicate(max(0, width - len(value))))[:width]
-        for value, width in zip(values, widths, strict=True)
-    )
+    return Cat(resized(value, width) for value, width in zip(values, widths, strict=True))

@@ -17,6 +17,7 @@ from systolith_hw.config import Config
 from systolith_hw.control.queue import unit_signature, wait_flags
 from systolith_hw.drain.output import OutputPath
 from systolith_hw.drain.records import RecordFetcher, column_tile_layout
+from systolith_hw.drain.scale import loan_signature
 from systolith_hw.isa import Drain, Output
 from systolith_hw.logic import Component, layout_of, named, ones_below
 
@@ -37,6 +38,7 @@ class DrainUnit(Component):
     results : the finished sums, one for each pixel of each column tile.
     parameters : reads the weight buffer.
     operand, output : read and write the activation buffer. A refused read is tried again.
+    loan : lends the scalers to the vector unit. That never delays a DRAIN.
     """
 
     def __init__(self, config: Config) -> None:
@@ -47,6 +49,7 @@ class DrainUnit(Component):
             parameters=Out(line_signature(config)),
             operand=Out(read_signature(config)),
             output=Out(write_signature(config)),
+            loan=In(loan_signature(config)),
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -57,6 +60,7 @@ class DrainUnit(Component):
         m.submodules.path = path = OutputPath(config)
         connect(m, flipped(control.commands), fetcher.commands)
         connect(m, fetcher.buffer, flipped(self.parameters))
+        connect(m, flipped(self.loan), path.loan)
 
         # The fetcher is ahead, so the loops have their own copies of the command and the tile.
         new, offered = control.commands.payload, fetcher.tiles.payload

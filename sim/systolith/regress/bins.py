@@ -98,8 +98,8 @@ PROBES = {
     "weights.drain_refused": ("core.drain.fetcher", "buffer__asking && buffer__rival"),
     "requantize.far_above": ("core.drain.path.lane_0", "awake && range == 1"),
     "requantize.far_below": ("core.drain.path.lane_0", "awake && range == 3"),
-    "requantize.nudge_up": ("core.drain.path.lane_0", "awake && nudge == 2'b01"),
-    "requantize.nudge_down": ("core.drain.path.lane_0", "awake && nudge == 2'b11"),
+    "requantize.nudge_up": ("core.drain.path.lane_0", "awake && scaler.nudge == 2'b01"),
+    "requantize.nudge_down": ("core.drain.path.lane_0", "awake && scaler.nudge == 2'b11"),
 }
 """The module, and a condition on its signals. They are in the build that measures coverage."""
 
