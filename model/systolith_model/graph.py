@@ -74,6 +74,8 @@ class Node:
     """The MACs that the file asked for, where a rewrite made them differ from the operator's."""
     part_of: str | None = None
     """The kind of operator, such as softmax, that was spelled out in this node and others."""
+    on_host: bool = False
+    """The user asked for it to stay in float, so the driver leaves it to the host."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,11 @@ An operator whose name starts with `Int` computes on quantized tensors: it takes
 points, and rescales its result. The others work on values as they are stored.
 """
 
-from systolith_model.operators.blocks import BlockFullyConnected
+from systolith_model.operators.blocks import (
+    BlockFullyConnected,
+    BlockWeights,
+    WeightOnlyFullyConnected,
+)
 from systolith_model.operators.convert import BitCast, Cast, Dequantize, Quantize, Recenter, Rescale
 from systolith_model.operators.detection import YoloDecode
 from systolith_model.operators.dynamic import DynamicConvert, FindAmax, FinishSums, ProductAmax
@@ -72,6 +76,7 @@ __all__ = [
     "BatchNorm",
     "BitCast",
     "BlockFullyConnected",
+    "BlockWeights",
     "Cast",
     "Clamp",
     "Compare",
@@ -128,6 +133,7 @@ __all__ = [
     "Spline",
     "Transpose",
     "TransposeConv2d",
+    "WeightOnlyFullyConnected",
     "Where",
     "YoloDecode",
 ]
