@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from systolith.check.arithmetic import RING, Access
 from systolith.check.golden import Golden
-from systolith.check.interpreter import Access, Interpreter
+from systolith.check.hazards import USERS, LastUsers
+from systolith.check.interpreter import Interpreter
+from systolith.check.lanes import UndefinedError
 from systolith.check.ledger import Ledger
 from systolith.driver.program import Program, Segment
-from systolith_hw.isa import AWAITED, WAIT_BITS, Command, Unit
+from systolith_hw.isa import AWAITED, Command, Unit, awaited
 from systolith_model.graph import Array
 
 WRITERS = (Unit.LOAD, Unit.DRAIN, Unit.STORE)
@@ -17,14 +20,18 @@ WRITERS = (Unit.LOAD, Unit.DRAIN, Unit.STORE)
 def audit(program: Program, segment: Segment, golden: Golden, count: int | None = None) -> str:
     """Interprets the first `count` commands, and gives the first flaw in a sentence, or nothing.
 
-    A flaw is a value that differs from the golden model's, or a missing dependency.
+    A flaw is a value that differs from the golden model's, a missing dependency, or a command
+    whose result is undefined.
     """
     interpreter = Interpreter(program.config, _memory(program, segment, golden))
-    scoreboard = _Scoreboard([len(space) for space in interpreter.spaces])
+    scoreboard = _Scoreboard(interpreter.spaces)
     ledgers = {unit: Ledger(unit, [segment], golden, program.config) for unit in WRITERS}
     for index, command in enumerate(segment.commands[:count]):
-        accesses = interpreter.execute(command)
         name = f"command {index}, a {command.unit.name},"
+        try:
+            accesses = interpreter.execute(command)
+        except UndefinedError as error:
+            return f"{name} {error}"
         if rival := scoreboard.race(command, accesses):
             return f"{name} does not wait for an earlier {rival.name} that uses the same bytes"
         if ledger := ledgers.get(command.unit):
@@ -53,32 +60,26 @@ def _memory(program: Program, segment: Segment, golden: Golden) -> Array:
 class _Scoreboard:
     """Follows the waits, directly and through other commands, and each byte's last users.
 
-    A clock has a count for each of the `AWAITED` units: its commands that are sure to be done.
+    A clock has a count for each of the `USERS`: its commands that are sure to be done.
     """
 
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self._readers, self._writers = (
-            [np.zeros((size, len(AWAITED)), np.int32) for size in sizes] for _ in range(2)
-        )
-        self._started = {unit: np.zeros(len(AWAITED), np.int32) for unit in Unit}
-        self._done = [[np.zeros(len(AWAITED), np.int32)] for _ in AWAITED]
+    def __init__(self, spaces: Sequence[Array]) -> None:
+        self._users = LastUsers(spaces)
+        self._started = {unit: np.zeros(len(USERS), np.int32) for unit in USERS}
+        self._done = {unit: [np.zeros(len(USERS), np.int32)] for unit in USERS}
 
     def race(self, command: Command, accesses: Sequence[Access]) -> Unit | None:
         """The unit whose earlier command this one may overtake, to the harm of either."""
         clock = self._started[command.unit]
-        for unit, done in zip(AWAITED, self._done, strict=True):
-            wait = getattr(command, f"after_{unit.name.lower()}")
-            awaited = len(done) - 1 - (len(done) - 1 - wait) % (1 << WAIT_BITS)
-            np.maximum(clock, done[max(awaited, 0)], out=clock)
-        if command.unit in AWAITED:
-            own = AWAITED.index(command.unit)
-            clock[own] = len(self._done[own])
-            self._done[own].append(clock.copy())
+        issued = {unit: len(done) - 1 for unit, done in self._done.items()}
+        for unit, count in zip(AWAITED, awaited(command, issued), strict=True):
+            np.maximum(clock, self._done[unit][min(max(count, 0), issued[unit])], out=clock)
+        # The hardware itself waits for the weights that a command reads.
+        weights, stream = USERS.index(Unit.WEIGHTS), [a for a in accesses if a.space == RING]
+        clock[weights] = max(clock[weights], self._users.needs(stream)[weights])
+        clock[USERS.index(command.unit)] = number = issued[command.unit] + 1
+        self._done[command.unit].append(clock.copy())
 
-        for space, addresses, writes in accesses:
-            for users in (self._writers, self._readers)[: 1 + writes]:
-                if (late := users[space][addresses] > clock).any():
-                    return AWAITED[late.any(axis=0).argmax()]
-            if command.unit in AWAITED:
-                (self._writers if writes else self._readers)[space][addresses, own] = clock[own]
-        return None
+        late = self._users.needs(accesses) > clock
+        self._users.record(command.unit, number, accesses)
+        return USERS[late.argmax()] if late.any() else None

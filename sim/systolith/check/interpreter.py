@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from systolith.check.arithmetic import MEMORY, RING, Access, grid, scale, wrap
+from systolith.check.lanes import Lanes
 from systolith_hw.config import BUS_BYTES, TABLE_BYTES, Config
 from systolith_hw.isa import (
     ADD_LEFT_SHIFT,
@@ -18,18 +20,10 @@ from systolith_hw.isa import (
     Store,
     Table,
     Transfer,
+    Vector,
     Weights,
 )
 from systolith_model.graph import Array
-
-MEMORY, RING = 2, 3
-"""Address spaces, after the two banks."""
-
-
-class Access(NamedTuple):
-    space: int
-    addresses: Array
-    writes: bool
 
 
 class Tap(NamedTuple):
@@ -88,21 +82,21 @@ def _passes(c: Compute, kernel_rows: int) -> int:
 def memory_addresses(command: Transfer) -> Array:
     """By plane, run and byte."""
     steps = (command.memory_plane_step, command.memory_run_step, 1)
-    return _grid(command.memory, (command.planes, command.runs, command.length), steps)
+    return grid(command.memory, (command.planes, command.runs, command.length), steps)
 
 
 def drain_addresses(command: Drain, config: Config) -> tuple[Array, Array]:
     """Of the output and of the operand, by line, pixel, channel and byte."""
     c = command
 
-    def grid(start: int, line_step: int, pixel_step: int, size: int) -> Array:
+    def pixels(start: int, line_step: int, pixel_step: int, size: int) -> Array:
         shape = (c.height, c.width, c.channels, size)
-        return _grid(start, shape, (line_step, pixel_step, size, 1)) % config.bank_bytes
+        return grid(start, shape, (line_step, pixel_step, size, 1)) % config.bank_bytes
 
     operand_size = {Output.ADD: 1, Output.RESCALE: 4}.get(Output(c.mode), 0)
     return (
-        grid(c.buffer, c.line_step, c.pixel_step, 4 if c.mode == Output.RAW else 1),
-        grid(c.operand_buffer, c.operand_line_step, c.operand_pixel_step, operand_size),
+        pixels(c.buffer, c.line_step, c.pixel_step, 4 if c.mode == Output.RAW else 1),
+        pixels(c.operand_buffer, c.operand_line_step, c.operand_pixel_step, operand_size),
     )
 
 
@@ -122,19 +116,23 @@ class Interpreter:
         """The counters that do not depend on timing."""
         self._partial = self.results
         self._table = np.zeros(TABLE_BYTES, np.int8)
+        self._lanes = Lanes(config, self.spaces[:MEMORY])
         self._accesses: list[Access] = []
 
     def execute(self, command: Command) -> list[Access]:
+        """Raises `UndefinedError` where the commands' definition leaves the result open."""
         self._accesses = []
         match command:
             case Weights():
                 self._append(command)
             case Load() | Store():
                 self._transfer(command)
-            case Compute():
+            case Compute(idle=0):
                 self._compute(command)
             case Drain():
                 self._drain(command)
+            case Vector():
+                self._accesses = self._lanes.execute(command)
         return self._accesses
 
     def _read(self, space: int, addresses: Array) -> Array:
@@ -151,7 +149,7 @@ class Interpreter:
     def _append(self, command: Weights) -> None:
         size = self._config.weight_bytes
         kept = np.arange(max(0, command.length - size), command.length)
-        values = self.spaces[MEMORY][command.memory - self._origin + kept]
+        values = self._read(MEMORY, command.memory - self._origin + kept)
         self._write(RING, (self.appended + kept) % size, values)
         self.appended += command.length
         self.counters["weight_beats"] += command.length // BUS_BYTES
@@ -159,7 +157,7 @@ class Interpreter:
     def _transfer(self, command: Transfer) -> None:
         outside = memory_addresses(command) - self._origin
         steps = (command.buffer_plane_step, command.buffer_run_step, 1)
-        inside = _grid(command.buffer, outside.shape, steps) % self._config.bank_bytes
+        inside = grid(command.buffer, outside.shape, steps) % self._config.bank_bytes
         beats = int((outside[..., -1] // BUS_BYTES - outside[..., 0] // BUS_BYTES + 1).sum())
         if isinstance(command, Load):
             self._write(command.bank, inside, self._read(MEMORY, outside))
@@ -191,13 +189,13 @@ class Interpreter:
 
                 stored = self._stream(position, config.tile_bytes).view(np.int8)
                 stored = stored.reshape(config.lanes, -1).T[rows].astype(np.int64)
-                halves = (stored, 0 * stored) if c.int8 else (_wrap(stored, 4), stored >> 4)
+                halves = (stored, 0 * stored) if c.int8 else (wrap(stored, 4), stored >> 4)
                 term = np.hstack([(inputs * half).sum(axis=1) for half in halves])
                 if c.maximum:
-                    term = _wrap(term, 8)
-                    sums = term if sums is None else np.maximum(term, _wrap(sums, 8))
+                    term = wrap(term, 8)
+                    sums = term if sums is None else np.maximum(term, wrap(sums, 8))
                 else:
-                    sums = term if sums is None else _wrap(sums + term, 32)
+                    sums = term if sums is None else wrap(sums + term, 32)
                 position += config.tile_bytes
                 self.counters["computing"] += tile.vectors
             assert sums is not None
@@ -225,52 +223,29 @@ class Interpreter:
                 for field, kind in zip(fields, ("<i4", "<i4", "u1"), strict=False)
             )
             if c.small_records:
-                bias, shift = _wrap(bias, SMALL_BIAS_BITS), bias % 2**32 >> SMALL_BIAS_BITS
+                bias, shift = wrap(bias, SMALL_BIAS_BITS), bias % 2**32 >> SMALL_BIAS_BITS
             sums, self.results = np.split(self.results, [c.height * c.width])
             sums = sums[:, :count].reshape(c.height, c.width, count)
             operand = np.ascontiguousarray(self._read(c.operand_bank, operands[own]))
             if c.mode == Output.RESCALE:
                 sums = operand.view("<i4")[..., 0]
-            scaled = _scale(sums + bias, multiplier, shift, c.double_round)
+            scaled = scale(sums + bias, multiplier, shift, c.double_round)
             values = self._finish(c, scaled, operand)
             self._write(c.bank, outputs[own], values.ravel().view(np.uint8))
 
     def _finish(self, c: Drain, scaled: Array, operand: Array) -> Array:
         if c.mode == Output.RAW:
-            return _wrap(scaled, 32).astype("<i4")
+            return wrap(scaled, 32).astype("<i4")
         values = np.clip(scaled + c.zero_point, c.minimum, c.maximum)
         if c.mode == Output.ADD:
             if c.table == Table.BEFORE_ADD:
                 values = self._table[values + 128].astype(np.int64)
             left = (values + c.left_offset) << ADD_LEFT_SHIFT
-            left = _scale(left, c.left_multiplier, c.left_shift, c.left_double_round)
+            left = scale(left, c.left_multiplier, c.left_shift, c.left_double_round)
             right = operand.view(np.int8)[..., 0].astype(np.int64)
             right = (right + c.right_offset) << ADD_LEFT_SHIFT
-            right = _scale(right, c.right_multiplier, c.right_shift, c.right_double_round)
+            right = scale(right, c.right_multiplier, c.right_shift, c.right_double_round)
             total = left - right if c.subtract else left + right
-            total = _scale(total, c.total_multiplier, c.total_shift, c.total_double_round)
+            total = scale(total, c.total_multiplier, c.total_shift, c.total_double_round)
             values = np.clip(total + c.total_zero_point, c.total_minimum, c.total_maximum)
         return np.asarray(self._table[values + 128] if c.table == Table.LAST else values, np.int8)
-
-
-def _grid(start: int, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
-    indices = np.indices(shape, sparse=True)
-    return np.asarray(start + sum(index * step for index, step in zip(indices, steps, strict=True)))
-
-
-def _wrap(values: Array, bits: int) -> Array:
-    half = 1 << (bits - 1)
-    return np.asarray((values + half) % (2 * half) - half)
-
-
-def _scale(values: Array, multiplier: Array | int, shift: Array | int, twice: int) -> Array:
-    """Rounds ties up; or does so at 2^31, and then rounds the rest with ties away from zero."""
-
-    def rounded(number: Array, bits: Array | int) -> Array:
-        return np.where(bits == 0, number, ((number >> np.maximum(bits - 1, 0)) + 1) >> 1)
-
-    product = _wrap(values, 32) * multiplier
-    if not twice:
-        return rounded(product, shift)
-    high = rounded(product, np.minimum(shift, 31))
-    return np.asarray(np.sign(high) * rounded(np.abs(high), np.maximum(shift - 31, 0)))

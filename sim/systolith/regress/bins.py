@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from systolith.cosim.strobes import DONE, STARTED
 from systolith.regress.bench import Bench
 from systolith_hw.config import BUS_BYTES
 from systolith_hw.isa import AWAITED, WAIT_BITS, Command, Output, Table, Unit, words_of
@@ -133,8 +134,8 @@ def sample(bench: Bench) -> Counter[str]:
 
 def _sample_job(events: Sequence[tuple[int, int]], commands: Sequence[Command]) -> Iterator[str]:
     cycles, bits = np.array(events, np.int64).reshape(-1, 2).T
-    started = {unit: bits >> index & 1 for index, unit in enumerate(Unit)}
-    ended = {unit: bits >> (len(Unit) + index) & 1 for index, unit in enumerate(Unit)}
+    started = {unit: np.sign(bits & STARTED[unit]) for unit in Unit}
+    ended = {unit: np.sign(bits & DONE[unit]) for unit in Unit}
     busy = {unit: np.cumsum(started[unit] - ended[unit]) > 0 for unit in Unit}
     for one, other in combinations(Unit, 2):
         if (busy[one] & busy[other]).any():

@@ -14,7 +14,7 @@ from zlib import crc32
 import numpy as np
 
 from systolith import cosim
-from systolith.driver.disassembler import describe
+from systolith.driver.disassembler import listing
 from systolith.errors import HardwareError, InputError, ToolError
 from systolith.regress import bins, coverage
 from systolith.regress.bench import Bench, TooLong
@@ -167,4 +167,4 @@ def replay(
             failure = run_steps(bench, steps)
         except TooLong:
             raise InputError("the case is too long to simulate") from None
-    return [*map(describe, bench.commands)], failure
+    return [line for command in bench.commands for line in listing(command)], failure

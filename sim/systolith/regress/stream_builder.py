@@ -7,7 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from systolith.check.interpreter import MEMORY, Access, Interpreter
+from systolith.check.arithmetic import MEMORY, Access
+from systolith.check.hazards import USERS, LastUsers
+from systolith.check.interpreter import Interpreter
 from systolith.cosim import POISON
 from systolith_hw.config import BUS_BYTES, Config
 from systolith_hw.isa import (
@@ -49,11 +51,7 @@ class StreamBuilder:
         self.counts = Counter[Unit]()
         self.marks: list[int] = []
         """The vectors computed by each mark."""
-        # For each byte and each unit, the number of its last command to read, and to write, it.
-        self._readers, self._writers = (
-            [np.zeros((len(AWAITED), len(space)), np.int32) for space in self.interpreter.spaces]
-            for _ in range(2)
-        )
+        self._users = LastUsers(self.interpreter.spaces)
         self._move_banks(Load, self.scratch + SCRATCH_BYTES)
 
     @property
@@ -63,20 +61,16 @@ class StreamBuilder:
     @property
     def stored(self) -> Array:
         """The addresses that some STORE writes."""
-        return self.origin + np.flatnonzero(self._writers[MEMORY].any(axis=0))
+        return self.origin + self._users.written(MEMORY)
 
     def add(self, command: Command, after: Collection[Unit] = ()) -> list[Access]:
         """The command also waits for all the earlier ones of the units in `after`."""
         accesses = self.interpreter.execute(command)
-        needs = np.array([self.counts[unit] * (unit in after) for unit in AWAITED])
-        for space, addresses, writes in accesses:
-            for table in (self._writers, self._readers)[: 1 + writes]:
-                needs = np.maximum(needs, table[space][:, addresses].max(axis=1, initial=0))
-        self._append(command, needs.tolist())
-        if command.unit in AWAITED:
-            for space, addresses, writes in accesses:
-                table = self._writers if writes else self._readers
-                table[space][AWAITED.index(command.unit), addresses] = self.counts[command.unit]
+        # What WEIGHTS read is never written, and may lie past the end of the tables.
+        shared = [a for a in accesses if (command.unit, a.space) != (Unit.WEIGHTS, MEMORY)]
+        needs = dict(zip(USERS, self._users.needs(shared).tolist(), strict=True))
+        self._append(command, needs | {unit: self.counts[unit] for unit in after})
+        self._users.record(command.unit, self.counts[command.unit], shared)
         if isinstance(command, Compute) and command.mark:
             self.marks.append(self.interpreter.counters["computing"])
         return accesses
@@ -89,7 +83,7 @@ class StreamBuilder:
         for name, count in (self.interpreter.counters - before).items():
             self.interpreter.counters[name] += count * (times - 2)
         for command in commands * (times - 2):
-            self._append(command, [self.counts[unit] - 8 for unit in AWAITED])
+            self._append(command, {unit: self.counts[unit] - 8 for unit in AWAITED})
         for command in commands:
             self.add(command)
 
@@ -113,11 +107,13 @@ class StreamBuilder:
     def finish(self) -> None:
         self._move_banks(Store, self.scratch + SCRATCH_BYTES + self.config.activation_bytes)
 
-    def _append(self, command: Command, needs: list[int]) -> None:
+    def _append(self, command: Command, needs: dict[Unit, int]) -> None:
         waits = {}
-        for unit, need in zip(AWAITED, needs, strict=True):
-            need = max(0 if unit == command.unit else need, self.counts[unit] - _HORIZON, 0)
-            waits[f"after_{unit.name.lower()}"] = need % (1 << WAIT_BITS)
+        for unit in AWAITED:
+            need = 0 if unit == command.unit else max(needs[unit], 0)
+            if unit != Unit.VECTOR:
+                need = max(need, self.counts[unit] - _HORIZON) % (1 << WAIT_BITS)
+            waits[f"after_{unit.name.lower()}"] = need
         self.commands.append(replace(command, **waits))
         self.counts[command.unit] += 1
 

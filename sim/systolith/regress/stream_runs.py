@@ -4,7 +4,8 @@ from bisect import bisect_left
 
 import numpy as np
 
-from systolith.check.interpreter import MEMORY
+from systolith.check.arithmetic import MEMORY
+from systolith.cosim.strobes import DONE, STARTED
 from systolith.device import Memory
 from systolith.driver import runtime
 from systolith.errors import HardwareError
@@ -113,11 +114,12 @@ def events_since(bench: Bench, cycle: int) -> list[tuple[int, int]]:
 
 
 def _check_events(bench: Bench, stream: StreamBuilder, started: int) -> None:
-    """The `events` port strobes once as each command starts, and once as it is done."""
+    """An event strobes once as each command starts, and once as it is done."""
     bits = np.array([bits for _, bits in events_since(bench, started)])
-    for index, unit in enumerate([*Unit, *Unit]):
-        strobes = int(np.count_nonzero(bits >> index & 1))
-        expect(f"the count of strobes on bit {index} of `events`", strobes, stream.counts[unit])
+    for event, masks in (("start", STARTED), ("end", DONE)):
+        for unit, mask in masks.items():
+            strobes = int(np.count_nonzero(bits & mask))
+            expect(f"the strobes for a {unit.name}'s {event}", strobes, stream.counts[unit])
 
 
 def _check_records(bench: Bench, stream: StreamBuilder, counters: dict[str, int]) -> None:

@@ -6,7 +6,8 @@ from math import prod
 
 import numpy as np
 
-from systolith.check.interpreter import Access, drain_addresses, tiles_of
+from systolith.check.arithmetic import Access
+from systolith.check.interpreter import drain_addresses, tiles_of
 from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import SCRATCH_BYTES, StreamBuilder
 from systolith_hw.config import TABLE_BYTES, Config

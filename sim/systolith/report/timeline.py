@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from systolith.cosim.strobes import DONE, INTERRUPT, STARTED
 from systolith.errors import HardwareError
 from systolith.report.schema import Layer, Report
 from systolith_hw.isa import Unit
@@ -15,8 +16,6 @@ CommandSpans = dict[Unit, list[Span]]
 """The span of each command, in order."""
 
 DISPLAY_ORDER = (Unit.WEIGHTS, Unit.LOAD, Unit.COMPUTE, Unit.DRAIN, Unit.STORE)
-
-_INTERRUPT = 1 << 2 * len(Unit)
 
 
 class Timeline(NamedTuple):
@@ -35,8 +34,8 @@ def from_events(events: Iterable[tuple[int, int]], segment_cycles: Sequence[int]
     bounds = pairwise(accumulate(segment_cycles, initial=0))
     for (start, end), segment in zip(bounds, _split(events), strict=False):
         moved = [(max(start, cycle - segment[-1][0] + end), bits) for cycle, bits in segment]
-        for index, unit in enumerate(Unit):
-            timeline[unit] += _pair(unit, moved, 1 << index, 1 << (len(Unit) + index))
+        for unit in Unit:
+            timeline[unit] += _pair(unit, moved)
     return timeline
 
 
@@ -44,18 +43,18 @@ def _split(events: Iterable[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]
     segment = []
     for cycle, bits in events:
         segment.append((cycle, bits))
-        if bits & _INTERRUPT:
+        if bits & INTERRUPT:
             yield segment
             segment = []
 
 
-def _pair(unit: Unit, events: Iterable[tuple[int, int]], started: int, done: int) -> list[Span]:
+def _pair(unit: Unit, events: Iterable[tuple[int, int]]) -> list[Span]:
     spans = []
     starts: deque[int] = deque()
     for cycle, bits in events:
-        if bits & started:
+        if bits & STARTED[unit]:
             starts.append(cycle)
-        if bits & done:
+        if bits & DONE[unit]:
             if not starts:
                 raise HardwareError(f"{unit.name} finished a command that it had not started")
             spans.append((starts.popleft(), cycle))

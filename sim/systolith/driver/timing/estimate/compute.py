@@ -47,7 +47,7 @@ class ComputeUnit:
         machine, queue = self._machine, self._machine.queues[Unit.COMPUTE]
         config = machine.config
         for command in queue.commands:
-            self._begin((yield from queue.start(command)))
+            self._begin((yield from queue.start()))
             tiles, vectors = _tiles(config, command)
             position = machine.position(command.weights)
             for later in reversed(range(command.column_tiles)):

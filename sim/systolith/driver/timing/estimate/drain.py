@@ -19,7 +19,7 @@ class DrainUnit:
     def fetch(self) -> Process:
         machine, config, queue = self._machine, self._machine.config, self._queue
         for number, command in enumerate(queue.commands):
-            request = (yield from queue.start(command)).cycle + timing.DRAIN_START
+            request = (yield from queue.start()).cycle + timing.DRAIN_START
             position = machine.position(command.parameters)
             if command.load_table:
                 position += TABLE_BYTES

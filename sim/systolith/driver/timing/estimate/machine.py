@@ -9,7 +9,7 @@ from systolith.driver.timing.estimate.clock import Clock, Flow, Waiting
 from systolith.driver.timing.estimate.memory import MemoryModel
 from systolith.driver.timing.estimate.packets import grains
 from systolith.driver.timing.estimate.reader import Reader
-from systolith.driver.timing.estimate.sequencer import Queue, Sequencer, unwrapped
+from systolith.driver.timing.estimate.sequencer import Queue, Sequencer
 from systolith_hw.config import BUS_BYTES, Config
 from systolith_hw.isa import POSITION_BITS, Unit
 
@@ -35,7 +35,8 @@ class Machine:
 
     def position(self, wrapped: int) -> int:
         """A command's position in the weight stream."""
-        return unwrapped(wrapped, int(self.reader.weights.arrived.total) * BUS_BYTES, POSITION_BITS)
+        near, half = int(self.reader.weights.arrived.total) * BUS_BYTES, 1 << POSITION_BITS - 1
+        return near + (wrapped - near + half) % (2 * half) - half
 
     def arrival(self, position: int) -> Waiting[float]:
         """When the weight stream can be read up to `position`."""

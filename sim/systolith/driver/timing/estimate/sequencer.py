@@ -10,15 +10,9 @@ from systolith.driver.timing.estimate.packets import Traffic, run_traffic
 from systolith.driver.timing.estimate.reader import Reader
 from systolith_hw import timing
 from systolith_hw.config import BURST_BEATS, FETCH_WORDS, QUEUE_WORDS
-from systolith_hw.isa import AWAITED, COMMANDS, WAIT_BITS, Command, Unit, words_of
+from systolith_hw.isa import AWAITED, COMMANDS, Command, Unit, awaited, words_of
 
 _Command = TypeVar("_Command", bound=Command)
-
-
-def unwrapped(value: int, near: int, bits: int) -> int:
-    """The number closest to `near` whose lowest `bits` are `value`."""
-    half = 1 << bits - 1
-    return near + (value - near + half) % (2 * half) - half
 
 
 class Start(NamedTuple):
@@ -39,21 +33,17 @@ class Queue(Generic[_Command]):
         self.dealt, self.taken, self.done = Log(clock), Log(clock), Log(clock)
         self.awaited: list[Log] = []
         """The `done` of each of the `AWAITED` units."""
+        self.waits: list[list[int]] = []
+        """For each command, the counts that they must have reached."""
 
-    def start(self, command: _Command) -> Waiting[Start]:
+    def start(self) -> Waiting[Start]:
         """For the command after the last that was taken."""
         number = len(self.taken.cycles)
         dealt = yield from self.dealt.when(number)
         turnaround = timing.turnaround(self.ends[number] - self.ends[number - 1])
         cycle = whole = max(dealt + timing.QUEUE, self.taken.cycles[-1] + turnaround)
-        counts = (
-            command.after_load,
-            command.after_compute,
-            command.after_drain,
-            command.after_store,
-        )
-        for count, done in zip(counts, self.awaited, strict=True):
-            if (needed := unwrapped(count, len(done.cycles), WAIT_BITS)) > 0:
+        for needed, done in zip(self.waits[number - 1], self.awaited, strict=True):
+            if needed > 0:
                 cycle = max(cycle, (yield from done.when(needed)) + timing.DEPENDENCY)
         return Start(dealt, whole, cycle)
 
@@ -69,6 +59,10 @@ class Sequencer:
         self.blocked = {unit: Flow(clock) for unit in Unit}
         for queue in self.queues.values():
             queue.awaited = [self.queues[unit].done for unit in AWAITED]
+        issued = dict.fromkeys(Unit, 0)
+        for command in segment.commands:
+            self.queues[command.unit].waits.append(awaited(command, issued))
+            issued[command.unit] += 1
 
     def fetch(self, reader: Reader) -> Process:
         """Room is seen a cycle late, so a second burst follows each one if the reader lets it."""

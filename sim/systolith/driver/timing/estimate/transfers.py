@@ -13,7 +13,7 @@ from systolith_hw.isa import Unit
 def weights(machine: Machine) -> Process:
     queue, reader, bursts = machine.queues[Unit.WEIGHTS], machine.reader, 0
     for command, grain in zip(queue.commands, machine.grains[Unit.WEIGHTS], strict=True):
-        start = (yield from queue.start(command)).cycle
+        start = (yield from queue.start()).cycle
         yield start + timing.WEIGHTS_BURST
         traffic = run_traffic(command.memory, command.length, grain)
         reader.read(reader.weights, traffic, done=queue.done)
@@ -24,7 +24,7 @@ def weights(machine: Machine) -> Process:
 def load(machine: Machine) -> Process:
     queue, reader, bursts = machine.queues[Unit.LOAD], machine.reader, 0
     for command, grain in zip(queue.commands, machine.grains[Unit.LOAD], strict=True):
-        start = (yield from queue.start(command)).cycle
+        start = (yield from queue.start()).cycle
         yield start + timing.TRANSFER_BURST
         traffic = transfer_traffic(command, grain)
         reader.read(reader.loads, traffic, machine.drain_writes[command.bank], queue.done)
@@ -37,7 +37,7 @@ def load(machine: Machine) -> Process:
 def store(machine: Machine) -> Process:
     queue, channel = machine.queues[Unit.STORE], machine.memory.writes
     for command, grain in zip(queue.commands, machine.grains[Unit.STORE], strict=True):
-        start = (yield from queue.start(command)).cycle
+        start = (yield from queue.start()).cycle
         due, port = (
             start + timing.TRANSFER_BURST + timing.WRITE,
             machine.store_reads[command.bank],
