@@ -2,7 +2,7 @@
 
 from systolith_hw.isa import Unit
 
-_ON_EVENTS = [unit for unit in Unit if unit != Unit.VECTOR]
+_ON_EVENTS: list[Unit] = [unit for unit in Unit if unit != Unit.VECTOR]
 
 INTERRUPT = 1 << 2 * len(_ON_EVENTS)
 STARTED = {unit: 1 << bit for bit, unit in enumerate(_ON_EVENTS)} | {Unit.VECTOR: INTERRUPT << 1}

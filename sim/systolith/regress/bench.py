@@ -10,7 +10,8 @@ from systolith.device import Memory
 from systolith.errors import HardwareError
 from systolith.regress.dice import Dice
 from systolith_hw.config import BUS_BYTES, Config
-from systolith_hw.isa import Command, Compute, Drain, Transfer, Weights
+from systolith_hw.instructions import TABLE_ENTRIES, Multiply
+from systolith_hw.isa import Command, Compute, Drain, Transfer, Vector, Weights
 from systolith_hw.registers import REGISTERS
 from systolith_model.graph import Array
 
@@ -115,4 +116,8 @@ class Bench:
                 return 30 + tiles * (width * height + config.columns)
             case Drain(width=width, height=height) as c:
                 return 50 + -(-c.channels // c.tile_channels) * (8 * width * height + 20)
+            case Vector(planes=planes, rows=rows, length=length) as c:
+                vectors = 20 + planes * rows * -(-length // config.vector_lanes)
+                beats = sum(32 if x.multiply == Multiply.DIVIDE else 2 for x in c.program)
+                return 50 + TABLE_ENTRIES * c.load_table + vectors * beats
         raise TypeError(command)

@@ -51,6 +51,8 @@ class StreamBuilder:
         self.counts = Counter[Unit]()
         self.marks: list[int] = []
         """The vectors computed by each mark."""
+        self._placed = len(self.initial)
+        """Nothing is written from here on, so it needs no watching."""
         self._users = LastUsers(self.interpreter.spaces)
         self._move_banks(Load, self.scratch + SCRATCH_BYTES)
 
@@ -66,8 +68,7 @@ class StreamBuilder:
     def add(self, command: Command, after: Collection[Unit] = ()) -> list[Access]:
         """The command also waits for all the earlier ones of the units in `after`."""
         accesses = self.interpreter.execute(command)
-        # What WEIGHTS read is never written, and may lie past the end of the tables.
-        shared = [a for a in accesses if (command.unit, a.space) != (Unit.WEIGHTS, MEMORY)]
+        shared = [a for a in accesses if a.space != MEMORY or a.addresses[0] < self._placed]
         needs = dict(zip(USERS, self._users.needs(shared).tolist(), strict=True))
         self._append(command, needs | {unit: self.counts[unit] for unit in after})
         self._users.record(command.unit, self.counts[command.unit], shared)
@@ -88,7 +89,8 @@ class StreamBuilder:
             self.add(command)
 
     def place(self, data: Array) -> int:
-        """The address of new bytes in memory, which only WEIGHTS may read."""
+        """The address of new bytes in memory, which commands may only read."""
+        data = np.pad(data, (0, -len(data) % BUS_BYTES))
         address, spaces = self.end, self.interpreter.spaces
         self.initial = np.concatenate([self.initial, data])
         spaces[MEMORY] = np.concatenate([spaces[MEMORY], data])

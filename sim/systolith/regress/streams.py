@@ -10,6 +10,7 @@ from systolith.check.arithmetic import Access
 from systolith.check.interpreter import drain_addresses, tiles_of
 from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import SCRATCH_BYTES, StreamBuilder
+from systolith.regress.vector_streams import VectorMaker
 from systolith_hw.config import TABLE_BYTES, Config
 from systolith_hw.isa import (
     AWAITED,
@@ -45,7 +46,18 @@ def add_random_steps(stream: StreamBuilder, dice: Dice, least: int, most: int) -
     for _ in dice.steps(least, most):
         # A new kind of step goes last, so that the scripts in replay files keep their meaning.
         kinds: dict[Callable[[], None], int] = {maker.transfer: 6, maker.layer: 8, maker.flood: 1}
-        dice.pick(kinds | {maker.thrifty_layer: 6, maker.brisk_layers: 1})()
+        kinds |= {maker.thrifty_layer: 6, maker.brisk_layers: 1}
+        dice.pick(kinds | {maker.vector: 6, maker.contest: 2, maker.idle: 1})()
+
+
+def vector_stream(dice: Dice, config: Config) -> StreamBuilder:
+    """Mostly VECTORs."""
+    stream = StreamBuilder(config, dice.data())
+    maker = _Maker(stream, dice)
+    for _ in dice.steps(1, 12):
+        dice.pick({maker.vector: 10, maker.contest: 2, maker.idle: 1, maker.transfer: 2})()
+    stream.finish()
+    return stream
 
 
 class _Maker:
@@ -53,6 +65,7 @@ class _Maker:
         self.stream, self.dice, self.config = stream, dice, stream.config
         self.busy_place = dice.between(0, largest(Load, "buffer"))
         self.has_table = False
+        self.vectors = VectorMaker(stream, dice, self.buffer)
 
     def buffer(self) -> int:
         """Most addresses are close together, so that commands depend on each other."""
@@ -97,6 +110,25 @@ class _Maker:
         )
         self.stream.add(command, self.needless_waits())
 
+    def vector(self) -> None:
+        self.vectors.add(self.needless_waits())
+
+    def contest(self) -> None:
+        """A VECTOR beside a layer and a transfer, which take its multipliers and its ports."""
+        self.vectors.add(rival=True)
+        self.layer(most_tiles=8, interlude=self.idle)
+        self.transfer()
+
+    def idle(self) -> None:
+        """A COMPUTE that ignores all its fields but the waits and the mark."""
+        dice = self.dice
+        command = replace(self.block(), idle=1, mark=self.marks(0.7), suspend=dice.chance(0.5))
+        command = replace(command, weights=dice.between(0, largest(Compute, "weights")))
+        self.stream.add(command, [Unit.VECTOR] if dice.chance(0.6) else self.needless_waits())
+
+    def marks(self, odds: float) -> bool:
+        return self.dice.chance(odds) and len(self.stream.marks) < _MOST_MARKS
+
     def flood(self) -> None:
         """Enough short commands to fill the queues."""
         for _ in self.dice.steps(0, 80):
@@ -124,9 +156,15 @@ class _Maker:
             self.layer(block, short=dice.chance(0.8), most_tiles=2)
 
     def layer(
-        self, first: Compute | None = None, *, short: bool = False, most_tiles: int = _MOST_TILES
+        self,
+        first: Compute | None = None,
+        *,
+        short: bool = False,
+        most_tiles: int = _MOST_TILES,
+        interlude: Callable[[], None] | None = None,
     ) -> None:
-        """A sum, perhaps over several COMPUTEs, and its DRAIN."""
+        """A sum, perhaps over several COMPUTEs with a transfer or an `interlude` between them, and
+        its DRAIN."""
         dice, config = self.dice, self.config
         first = first or self.block()
         resumes = False
@@ -136,7 +174,7 @@ class _Maker:
                 self.compute(replace(first, resume=resumes, suspend=1), most_tiles)
                 resumes = True
                 if dice.chance(0.3):
-                    self.transfer()
+                    (interlude or self.transfer)()
         inputs = self.compute(replace(first, resume=resumes), most_tiles)
         self.drain(first, inputs, short)
 
@@ -220,8 +258,7 @@ class _Maker:
         position = self.stream.append_weights(
             weights.tobytes(), dice.small(8) - 1, self.needless_waits()
         )
-        mark = dice.chance(0.3) and len(self.stream.marks) < _MOST_MARKS
-        command = replace(command, weights=position, mark=mark)
+        command = replace(command, weights=position, mark=self.marks(0.3))
         return self.stream.add(command, self.needless_waits())
 
     def drain(self, block: Compute, inputs: list[Access], short: bool) -> None:

@@ -36,6 +36,7 @@ DEFAULT_SEEDS = 200
 
 TESTS = {
     "streams.random": _test(streams.random, 0.6),
+    "streams.vector": _test(streams.vector, 0.4),
     "streams.slow_memory": _test(streams.slow_memory, 0.005),
     "streams.round_trip": _test(streams.round_trip, 0.01),
     "streams.crowded_marks": _test(streams.crowded_marks, 0.01),

@@ -12,7 +12,7 @@ from systolith.regress.bench import Bench
 from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import PROFILE_BYTES, StreamBuilder
 from systolith.regress.stream_runs import run_stream
-from systolith.regress.streams import add_random_steps, random_stream
+from systolith.regress.streams import add_random_steps, random_stream, vector_stream
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, PROFILE_QUEUE_RECORDS
 from systolith_hw.isa import (
@@ -41,6 +41,10 @@ _MARKS = PROFILE_BYTES // PROFILE_RECORD_BYTES
 
 def random(bench: Bench, dice: Dice) -> None:
     run_stream(bench, dice, random_stream(dice, bench.config))
+
+
+def vector(bench: Bench, dice: Dice) -> None:
+    run_stream(bench, dice, vector_stream(dice, bench.config))
 
 
 def slow_memory(bench: Bench, dice: Dice) -> None:
@@ -82,7 +86,7 @@ def counts_wrap(bench: Bench, dice: Dice) -> None:
     add_random_steps(stream, dice, 30, 40)
     stream.finish()
     run_stream(bench, dice, stream, _FAST)
-    bench.bins["wrap.counts"] += min(stream.counts[unit] for unit in AWAITED) > 1 << WAIT_BITS
+    bench.bins["wrap.counts"] += min(stream.counts[unit] for unit in AWAITED[:-1]) > 1 << WAIT_BITS
 
 
 def positions_wrap(bench: Bench, dice: Dice) -> None:
