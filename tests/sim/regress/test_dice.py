@@ -32,7 +32,7 @@ def test_any_script_gives_a_legal_case(script):
 
 def test_a_stream_shrinks_to_one_pixel_of_the_command_at_fault():
     def additions(dice):
-        commands = random_stream(dice, SMALL).commands
+        commands = random_stream(dice, SMALL, most_steps=5).commands
         return [c for c in commands if isinstance(c, Drain) and c.mode == Output.ADD and c.table]
 
     script = shrink(first_script(lambda dice: len(additions(dice)) > 1), additions, 600)
