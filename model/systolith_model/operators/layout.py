@@ -45,7 +45,8 @@ class Transpose(Operator):
         return TensorType(tuple(source.shape[axis] for axis in self.permutation), source.dtype)
 
     def execute(self, *inputs: Array) -> Array:
-        return inputs[0].transpose(self.permutation)
+        # Dense, because how numpy rounds a later sum depends on the strides.
+        return inputs[0].transpose(self.permutation).copy()
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """Pure functions from graph to graph that keep every bit of the outputs."""
 
+from functools import partial
+
 from systolith_model.graph import Graph
 from systolith_model.passes import expand, fuse, signs, simplify
-from systolith_model.passes.rewriting import Rule, apply_rule, apply_rules, drop_dead_nodes
+from systolith_model.passes.layout import choose_layouts
+from systolith_model.passes.rewriting import Rule, apply_rule, drop_dead_nodes
 from systolith_model.passes.verify import verify_lowered
 
 __all__ = ["lower", "verify_lowered"]
 
 _JOINING: tuple[Rule, ...] = (
-    *simplify.RULES,
+    simplify.skip_leading_axes,
     signs.sign_operands,
     signs.move_as_int8,
     signs.cancel_recentering,
@@ -17,6 +20,7 @@ _JOINING: tuple[Rule, ...] = (
     fuse.fuse_into_layer,
     fuse.fuse_padding,
     fuse.merge_lookups,
+    fuse.fuse_affine,
 )
 
 
@@ -28,7 +32,9 @@ def lower(graph: Graph) -> Graph:
     and a tensor that equals none of `graph`, such as uint8 moved to int8, gets a name that `graph`
     does not have. So the lowered graph can be checked against `graph` name by name.
     """
-    joined = apply_rules(drop_dead_nodes(graph.with_explicit_state()), _JOINING, graph.tensors)
+    join = partial(simplify.simplify, rules=_JOINING, taken=graph.tensors)
+    joined = join(drop_dead_nodes(graph.with_explicit_state()))
+    joined = choose_layouts(joined, join, graph.tensors, exact=True)
     # Last, so that each phase inherits the rescale and the clamp that have joined the layer.
     lowered = apply_rule(joined, expand.split_transpose_conv, graph.tensors)
     verify_lowered(lowered)

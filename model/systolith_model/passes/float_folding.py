@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from systolith_model import operators as ops
 from systolith_model.graph import Graph, Node
 from systolith_model.operators.checks import FLOAT32
-from systolith_model.passes import simplify
 from systolith_model.passes.fuse import join_padding
+from systolith_model.passes.layout import choose_layouts
 from systolith_model.passes.rewriting import Context, absorb, apply_rules, drop_dead_nodes
+from systolith_model.passes.simplify import simplify
 
 FloatLayer = ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d
 IMAGE_MEAN = ops.Reduce("mean", (1, 2), keep_dims=True)
@@ -19,7 +21,6 @@ IMAGE_MEAN = ops.Reduce("mean", (1, 2), keep_dims=True)
 def fold_float(graph: Graph) -> Graph:
     """The same function, up to float rounding, in the forms that have integer operators."""
     rules = (
-        *simplify.RULES,
         _constant_matmul,
         _channel_arithmetic,
         _image_mean,
@@ -28,7 +29,9 @@ def fold_float(graph: Graph) -> Graph:
         _pad_before,
         _transpose_before,
     )
-    return apply_rules(apply_rules(drop_dead_nodes(graph), rules), (_affine_before,))
+    fold = partial(simplify, rules=rules, taken=graph.tensors)
+    folded = choose_layouts(fold(drop_dead_nodes(graph)), fold, graph.tensors, exact=False)
+    return apply_rules(folded, (_affine_before,))
 
 
 def _constant_matmul(context: Context, node: Node) -> list[Node] | None:

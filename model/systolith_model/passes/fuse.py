@@ -8,7 +8,7 @@ import numpy as np
 from systolith_model import operators as ops
 from systolith_model.errors import InputError
 from systolith_model.graph import Array, Node, Operator
-from systolith_model.operators.checks import INT8, INT32
+from systolith_model.operators.checks import FLOAT32, INT8, INT32
 from systolith_model.operators.rounding import scale
 from systolith_model.passes.rewriting import Context, absorb
 from systolith_model.scales import quantize_multiplier
@@ -166,6 +166,37 @@ def merge_lookups(context: Context, node: Node) -> list[Node] | None:
     table = operator.execute(*(table for _, table, _ in operands))
     function = "+".join(other.operator.kind for other in [*earlier, node])
     return [absorb(replace(node, operator=ops.Lookup(table, function), inputs=(source,)), *earlier)]
+
+
+def _as_affine(context: Context, node: Node | None) -> tuple[str, ops.Affine] | None:
+    """The operand and the exact `Affine` of a node that is one, or that applies a row of floats."""
+    if node and isinstance(node.operator, ops.Affine):
+        return node.inputs[0], node.operator
+    if not node or node.operator not in (ops.Elementwise("mul"), ops.Elementwise("add")):
+        return None
+    source, other = sorted(node.inputs, key=lambda name: context.tensor(name).data is not None)
+    shape, data = context.tensor(node.output).shape, context.tensor(other).data
+    if data is None or data.dtype != FLOAT32 or data.shape[:-1] != (1,) * (data.ndim - 1):
+        return None
+    if not shape or context.tensor(source).shape != shape:
+        return None
+    values = np.broadcast_to(data.ravel(), shape[-1])
+    if node.operator == ops.Elementwise("add"):
+        return source, ops.Affine(np.ones_like(values), values)
+    # Only -0.0 leaves every sum as it is, the sign of a zero included.
+    return source, ops.Affine(values, np.full_like(values, -0.0))
+
+
+def fuse_affine(context: Context, node: Node) -> list[Node] | None:
+    """A product with a constant for each channel, and then such a sum, round as one `Affine`."""
+    second = _as_affine(context, node)
+    if not second or (second[1].scale != 1).any():
+        return None
+    found = context.source(second[0], Operator, sole=True)  # type: ignore[type-abstract]
+    if not found or not (first := _as_affine(context, found[0])) or first[1].offset.any():
+        return None
+    affine = ops.Affine(first[1].scale, first[1].offset + second[1].offset)
+    return [absorb(replace(node, operator=affine, inputs=first[:1]), found[0])]
 
 
 def _widening(context: Context, name: str) -> list[tuple[Node, ops.Rescale]]:

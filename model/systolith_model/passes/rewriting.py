@@ -48,6 +48,20 @@ class Context:
         self.quantizations[name] = quantization
         return Node(name, operator, inputs, name)
 
+    def constant(self, stem: str, data: Array) -> str:
+        name = self.builder.fresh(stem)
+        self.constants[name] = data
+        return name
+
+    def moved(self, name: str, operators: Iterable[Operator]) -> list[Node]:
+        """New nodes that move a tensor's values, each reading the one before."""
+        nodes, source = list[Node](), name
+        for operator in operators:
+            stem, quantization = f"{name}:{operator.kind}", self.quantizations[name]
+            nodes.append(self.step(stem, operator, source, quantization=quantization))
+            source = nodes[-1].output
+        return nodes
+
 
 Rule = Callable[[Context, Node], Sequence[Node] | None]
 """Gives nodes that compute the same output, or None. It may read any tensor that came before.
@@ -72,7 +86,7 @@ def apply_rule(graph: Graph, rule: Rule, taken: Iterable[str] = ()) -> Graph:
     if all(result is None for result in results):
         return graph
     nodes = [
-        new
+        replace(new, part_of=node.part_of) if node.part_of and not new.part_of else new
         for node, result in zip(graph.nodes, results, strict=True)
         for new in ([node] if result is None else result)
     ]

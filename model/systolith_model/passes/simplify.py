@@ -1,14 +1,18 @@
 """Rules that remove work from a graph of any type."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from systolith_model.errors import blame
-from systolith_model.graph import Node, Shape
+from systolith_model.graph import Graph, Node, Operator, Shape
 from systolith_model.operators import Concat, Gather, Pad, Reshape, ResizeNearest, Slice, Transpose
-from systolith_model.passes.rewriting import Context, Rule, absorb
+from systolith_model.passes.axes import BROADCASTING, permuted
+from systolith_model.passes.duplicates import share_duplicates
+from systolith_model.passes.movement import movements
+from systolith_model.passes.rewriting import Context, Rule, absorb, apply_rules
 
 
 def fold_constants(context: Context, node: Node) -> list[Node] | None:
@@ -25,13 +29,24 @@ def fold_constants(context: Context, node: Node) -> list[Node] | None:
 
 
 def merge_transposes(context: Context, node: Node) -> list[Node] | None:
+    """Also with reshapes between them."""
     if not isinstance(node.operator, Transpose):
         return None
-    if not (found := context.source(node.inputs[0], Transpose)):
+    name, moves = node.inputs[0], list[Operator]([node.operator])
+    while reshape := context.source(name, Reshape):
+        name = reshape[0].inputs[0]
+        moves.insert(0, reshape[1])
+    if not (found := context.source(name, Transpose)):
         return None
-    earlier, first = found
-    merged = Transpose(tuple(first.permutation[axis] for axis in node.operator.permutation))
-    return [replace(node, operator=merged, inputs=earlier.inputs)]
+    (source,), first = found[0].inputs, found[1]
+    if len(moves) == 1:
+        merged = Transpose(permuted(first.permutation, node.operator.permutation))
+        return [replace(node, operator=merged, inputs=(source,))]
+    movement, *more = movements(context.tensor(source).shape, [first, *moves])
+    if more:
+        return None
+    *nodes, last = context.moved(source, movement.operators(context.tensor(node.output).shape))
+    return [*nodes, replace(node, operator=last.operator, inputs=last.inputs)]
 
 
 def moves_to_reshapes(context: Context, node: Node) -> list[Node] | None:
@@ -104,10 +119,50 @@ def skip_reshapes(context: Context, node: Node) -> list[Node] | None:
     return None if tuple(inputs) == node.inputs else [replace(node, inputs=tuple(inputs))]
 
 
-RULES: tuple[Rule, ...] = (
+def name_outputs(context: Context, node: Node) -> list[Node] | None:
+    """A reshape that only gives an output of the graph its name leaves that to the node before."""
+    if not isinstance(node.operator, Reshape) or node.output not in context.graph.outputs:
+        return None
+    source, output = context.tensor(node.inputs[0]), context.tensor(node.output)
+    found = context.source(node.inputs[0], Operator, sole=True)  # type: ignore[type-abstract]
+    if not found or (source.shape, source.quantization) != (output.shape, output.quantization):
+        return None
+    return [absorb(replace(found[0], output=node.output), node)]
+
+
+def skip_leading_axes(context: Context, node: Node) -> list[Node] | None:
+    """Reads past a reshape that only adds the leading axes which broadcasting adds anyway."""
+    if not isinstance(node.operator, BROADCASTING):
+        return None
+    inputs = list(node.inputs)
+    for position, name in enumerate(node.inputs):
+        if found := context.source(name, Reshape):
+            tensor, source = context.tensor(name), context.tensor(found[0].inputs[0])
+            added = len(tensor.shape) - len(source.shape)
+            others = inputs[:position] + inputs[position + 1 :]
+            if (
+                tensor.shape == (1,) * added + source.shape
+                and tensor.quantization == source.quantization
+                and any(len(context.tensor(x).shape) >= len(tensor.shape) for x in others)
+            ):
+                inputs[position] = found[0].inputs[0]
+    return None if tuple(inputs) == node.inputs else [replace(node, inputs=tuple(inputs))]
+
+
+_RULES: tuple[Rule, ...] = (
     fold_constants,
     merge_transposes,
     moves_to_reshapes,
     repeats_to_resize,
     skip_reshapes,
+    name_outputs,
 )
+
+
+def simplify(graph: Graph, rules: Sequence[Rule], taken: Collection[str]) -> Graph:
+    """Applies the rules that suit every graph, and `rules`, until there is nothing left to do."""
+    while True:
+        graph = apply_rules(graph, (*_RULES, *rules), taken)
+        if (shared := share_duplicates(graph)) is graph:
+            return graph
+        graph = shared
