@@ -15,7 +15,7 @@ FETCH_WORDS = 64
 QUEUE_WORDS = 32
 WRITE_QUEUE_BEATS = 16
 PROFILE_QUEUE_RECORDS = 8
-"""The marks whose records, of 40 bytes each, can wait for the bus."""
+"""The marks whose records, of 44 bytes each, can wait for the bus."""
 TABLE_BYTES = 256
 CHANNEL_PARAMETER_BYTES = 9
 """Bias, multiplier and shift."""
@@ -156,8 +156,8 @@ class Config:
         buffers = self.activation_bytes + self.weight_bytes
         sums = 8 * self.columns * self.accumulator_depth + self.accumulator_depth // 4
         lines = (self.window_rows - 1) * self.line_pixels * self.lanes
-        queues = BUS_BYTES * (FETCH_WORDS + 5 * QUEUE_WORDS + 2 * WRITE_QUEUE_BEATS)
-        queues += 6 * OPEN_BURSTS + 40 * PROFILE_QUEUE_RECORDS
+        queues = BUS_BYTES * (FETCH_WORDS + 6 * QUEUE_WORDS + 2 * WRITE_QUEUE_BEATS)
+        queues += 6 * OPEN_BURSTS + 44 * PROFILE_QUEUE_RECORDS
         return buffers + sums + lines + self.lanes * TABLE_BYTES + queues
 
     def peak_macs(self, weight_bits: int) -> int:

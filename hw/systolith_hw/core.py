@@ -6,7 +6,12 @@ from amaranth import Module
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from systolith_hw.buffers.activations import feeder_signature, read_signature, write_signature
+from systolith_hw.buffers.activations import (
+    feeder_signature,
+    read_signature,
+    result_signature,
+    write_signature,
+)
 from systolith_hw.buffers.weights import WeightBuffer
 from systolith_hw.bus.bursts import BEATS, CLIENT
 from systolith_hw.bus.unit import TransferUnit
@@ -34,10 +39,11 @@ class Core(Component):
     settings : the registers that describe the job.
     command, weights, load, store : the bursts that each of these asks the AXI master for.
     command_beats, weight_beats : what the master has read for the first two.
-    feeder, operand : COMPUTE's and DRAIN's reads of the activation buffer.
-    output : DRAIN's writes to it.
+    feeder, operand, fetch : COMPUTE's, DRAIN's and VECTOR's reads of the activation buffer.
+    output, results : DRAIN's and VECTOR's writes to it.
     marks : the ends of layers, for the counters.
     cause : exactly one bit, for what the array does in this cycle.
+    vector_beat : a strobe; the vector unit is at work on a beat.
     status : the job's progress and faults.
     """
 
@@ -50,9 +56,12 @@ class Core(Component):
             weight_beats=In(BEATS),
             feeder=Out(feeder_signature(config)),
             operand=Out(read_signature(config)),
+            fetch=Out(read_signature(config)),
             output=Out(write_signature(config)),
+            results=Out(result_signature(config)),
             marks=Out(MARKS),
             cause=Out(CAUSES),
+            vector_beat=Out(1),
             status=Out(STATUS),
         )
 

@@ -1,5 +1,6 @@
 """Small pieces of logic that many units use."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.hdl import ValueLike
 from amaranth.lib import data, wiring
 
-from systolith_hw.isa import OPCODE_BITS, Command, fields_of
+from systolith_hw.isa import OPCODE_BITS, Command, Field, fields_of
 
 
 class Component(wiring.Component):
@@ -106,9 +107,13 @@ def multiples(value: Value) -> list[Value]:
     return [Const(0), value, twice, twice + value, value.shift_left(2)]
 
 
+def fields_layout(members: Iterable[Field]) -> data.FlexibleLayout:
+    """Fields where the instruction set puts them."""
+    fields: Any = {f.name: data.Field(Shape(f.bits, f.signed), f.offset) for f in members}
+    return data.FlexibleLayout(max(field.offset + field.width for field in fields.values()), fields)
+
+
 def layout_of(kind: type[Command]) -> data.FlexibleLayout:
-    """A command's fields, where the instruction set puts them, and `short` from its opcode."""
-    fields = {f.name: data.Field(Shape(f.bits, f.signed), f.offset) for f in fields_of(kind)}
-    size = max(field.offset + field.width for field in fields.values())
-    layout: Any = fields | {"short": data.Field(1, OPCODE_BITS - 1)}
-    return data.FlexibleLayout(size, layout)
+    """A command's fields, and `short` from its opcode."""
+    short = Field("short", OPCODE_BITS - 1, 1, False, False, "it is the shorter form")
+    return fields_layout([*fields_of(kind), short])

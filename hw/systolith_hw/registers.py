@@ -44,6 +44,7 @@ class Wait(IntFlag):
     STORE = 8
     WEIGHTS = 16
     COMMAND = 32
+    VECTOR = 64
 
 
 COUNTERS = {
@@ -57,6 +58,7 @@ COUNTERS = {
     "weight_beats": "beats of weights read",
     "input_beats": "beats of activations read",
     "output_beats": "beats of activations written",
+    "vector": "cycles in which the vector unit was at work on a beat",
 }
 """In the order of their registers, and of their 32-bit words in a profile record."""
 
@@ -94,7 +96,7 @@ REGISTERS = {
                 f"{unit.name.lower()}_state",
                 0x80 + 4 * index,
                 "read",
-                f"bits 0-5: what {unit.name} waits for; from bit 16: its commands done",
+                f"bits 0-6: what {unit.name} waits for; from bit 16: its commands done",
             )
             for index, unit in enumerate(Unit)
         ),

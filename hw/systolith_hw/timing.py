@@ -5,6 +5,7 @@ tests/hw/test_timing.py measures them on the RTL.
 """
 
 from systolith_hw.config import TABLE_BYTES, Config
+from systolith_hw.instructions import TABLE_ENTRIES, Element
 from systolith_hw.isa import Compute, Output, words_of
 
 # Pipeline depths
@@ -36,6 +37,18 @@ OUTPUT = {
     Output.RESCALE: OPERAND_PASS + REQUANTIZE,
 }
 """From the issue of a group of channels until its results, for each mode of DRAIN."""
+VECTOR_OPERANDS = 3
+"""From the vector unit's read of its registers until the scalers' operands."""
+VECTOR_PRODUCT = PRODUCT + 3
+"""From there until the product, as an int32 or a rounded float."""
+VECTOR_COMBINE = 5
+"""From there until it is combined with the third operand."""
+VECTOR_FINISH = 3
+"""From there until the result is rounded and clamped."""
+VECTOR_STRIP = VECTOR_OPERANDS + VECTOR_PRODUCT + VECTOR_COMBINE + VECTOR_FINISH + 1
+"""The vectors that an instruction runs over before the next, which can then read its results."""
+DIVIDE_STEPS = 26
+"""The cycles that a DIVIDE adds for each vector, in which it finds the quotient's bits."""
 
 
 def array(config: Config) -> int:
@@ -94,6 +107,9 @@ TILE_WALK = 2
 """From a tile's first vector until the command's next tile can begin to load."""
 COMPUTE_TURNAROUND = turnaround(words_of(Compute)) + COMPUTE_START + TILE_LOAD
 """The least time from the first vector of a COMPUTE's last tile to the next command's first."""
+COMPUTE_IDLE = 1
+"""From the later of an `idle` COMPUTE's start and the cycle after the one before it is done, until
+it is taken and done."""
 RESULT_RELEASE = 4
 """From the drain's taking a result until the feeder can use its place in the queue."""
 
@@ -109,3 +125,30 @@ TABLE_READS = TABLE_BYTES // 4
 """A lookup table takes a cycle for each four entries."""
 COLUMN_TILE = 1
 """The drain's pause between column tiles whose records are ready."""
+
+# VECTOR. It issues a beat a cycle: see `vector_beats`. A multiplying vector waits while DRAIN
+# has the scalers, and a read or a write while a unit with priority has the bank.
+
+VECTOR_PROGRAM = 1
+"""From the time at which its last instruction would be in a queue until a VECTOR can begin."""
+VECTOR_START = 3
+"""From its start, or from then if that is later, until its first beat."""
+VECTOR_TABLE_BEATS = TABLE_ENTRIES
+"""With `load_table`, these come first."""
+VECTOR_FLUSH = BANK_READ + VECTOR_STRIP + 3
+"""From its last beat until it is taken and done, besides a cycle for each beat of one store."""
+
+
+def vector_reduction(config: Config) -> int:
+    """The least that a reduction adds to `VECTOR_FLUSH`, in place of the store's beats."""
+    return config.vector_lanes.bit_length() + 1
+
+
+def vector_beats(config: Config, *elements: int) -> int:
+    """The beats of one vector of an instruction that reads, or stores, each of these `Element`s.
+
+    A scalar takes one more at a strip's first vector and wherever its address changes. A strip of
+    fewer than `VECTOR_STRIP` vectors takes one for each that it lacks, but in the last instruction.
+    """
+    widest = max((Element(element).size for element in elements), default=0)
+    return max(1, widest * config.vector_lanes // config.bank_width)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, ResetInserter, Signal
+from amaranth import Cat, Module, ResetInserter, Signal
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from systolith_hw.buffers.activations import ActivationBuffer, retirement_signature
@@ -31,7 +31,9 @@ class Accelerator(Component):
     read, write : the AXI4 master.
     registers : the AXI4-Lite slave.
     irq : a level, from the end of a job until the host acknowledges it.
-    events : strobes for tracing, which may be left open. See `sequencer.STATUS`.
+    events : for each unit but VECTOR, a strobe as a command starts; then one for each as a command
+        is done. They are for tracing, and may be left open.
+    vector_events : the same two for VECTOR.
     busy : a level; a job runs, and the `cycles` register counts. It may be left open.
     retire : each write to the activation buffer, for a checker. It may be left open.
     """
@@ -43,7 +45,8 @@ class Accelerator(Component):
             write=Out(axi.WRITE),
             registers=In(axi.LITE),
             irq=Out(1),
-            events=Out(2 * len(Unit)),
+            events=Out(2 * (len(Unit) - 1)),
+            vector_events=Out(2),
             busy=Out(1),
             retire=Out(retirement_signature(config)),
         )
@@ -72,6 +75,8 @@ class Accelerator(Component):
         connect(m, core.feeder, activations.feeder)
         connect(m, core.operand, activations.operand)
         connect(m, core.output, activations.drain)
+        connect(m, core.fetch, activations.fetch)
+        connect(m, core.results, activations.vector)
         connect(m, reader.port, activations.load)
         connect(m, writer.port, activations.store)
         connect(m, activations.retire, flipped(self.retire))
@@ -96,6 +101,7 @@ class Accelerator(Component):
             strobes.weight_beats.eq(reader.arrived.weights),
             strobes.input_beats.eq(reader.arrived.load),
             strobes.output_beats.eq(writer.fetching),
+            strobes.vector.eq(core.vector_beat),
             *(strobes[name].eq(core.cause[name] & controller.busy) for name in CAUSES.members),
             faults.read_error.eq(reader.failed),
             faults.write_error.eq(writer.failed),
@@ -107,7 +113,8 @@ class Accelerator(Component):
             controller.counters.eq(counters.values),
             controller.states.eq(core.status.states),
             self.irq.eq(controller.irq),
-            self.events.eq(core.status.events),
+            self.events.eq(Cat(core.status.starts[:-1], core.status.ends[:-1])),
+            self.vector_events.eq(Cat(core.status.starts[-1], core.status.ends[-1])),
             self.busy.eq(controller.busy),
         ]
         return m

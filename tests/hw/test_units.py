@@ -199,11 +199,11 @@ def test_a_queue_offers_a_command_when_the_count_has_wrapped_round_to_it():
     queue = CommandQueue(isa.Drain)
 
     async def testbench(ctx):
-        ctx.set(queue.counts, [0, 0, 0, 2**isa.WAIT_BITS - 1])
+        ctx.set(queue.counts, {"store": 2**isa.WAIT_BITS - 1})
         await deal(ctx, queue, isa.Drain(after_store=1, total_maximum=-3))
         for count in (0, 1):
             assert (ctx.get(queue.unit.commands.valid), ctx.get(queue.unmet)) == (0, 0b1000)
-            ctx.set(queue.counts[3], count)
+            ctx.set(queue.counts.store, count)
             await ctx.tick().repeat(3)
         assert ctx.get(queue.unit.commands.valid)
         assert ctx.get(queue.unit.commands.payload.total_maximum) == -3

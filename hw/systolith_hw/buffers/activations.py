@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Value
+from amaranth import Cat, Const, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -41,11 +41,20 @@ def write_signature(config: Config) -> wiring.Signature:
     )
 
 
+def result_signature(config: Config) -> wiring.Signature:
+    """The same for the vector unit, which also says whether it writes a reduction."""
+    return wiring.Signature({**write_signature(config).members, "reduction": Out(1)})
+
+
 def retirement_signature(config: Config) -> wiring.Signature:
-    """While a writer is `valid`, byte n of its `data` goes to `address + n` if `mask` says so."""
+    """While a writer is `valid`, byte n of its `data` goes to `address + n` if `mask` says so.
+
+    The vector unit's `reduction` tells a row's reduction from its stored elements.
+    """
     fields = {name: Out(field.shape) for name, field in write_layout(config)}
     write = wiring.Signature({"valid": Out(1), "bank": Out(1), **fields})
-    return wiring.Signature({"drain": Out(write), "load": Out(write)})
+    vector = wiring.Signature({**write.members, "reduction": Out(1)})
+    return wiring.Signature({"drain": Out(write), "load": Out(write), "vector": Out(vector)})
 
 
 class ActivationBuffer(Component):
@@ -53,9 +62,9 @@ class ActivationBuffer(Component):
 
     Members
     -------
-    operand, store, feeder : readers, in order of priority. Within a depthwise line the feeder
-        is `locked`, and comes first.
-    drain, load : writers, in order of priority. The drain is never refused.
+    operand, store, fetch, feeder : readers, in order of priority. Within a depthwise line the
+        feeder is `locked`, and comes first.
+    drain, vector, load : writers, in order of priority. The drain is never refused.
     retire : the writes that happen in this cycle.
     """
 
@@ -64,29 +73,32 @@ class ActivationBuffer(Component):
         super().__init__(
             operand=In(read_signature(config)),
             store=In(read_signature(config)),
+            fetch=In(read_signature(config)),
             feeder=In(feeder_signature(config)),
             drain=In(write_signature(config)),
+            vector=In(result_signature(config)),
             load=In(write_signature(config)),
             retire=Out(retirement_signature(config)),
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        operand, store, feeder = self.operand, self.store, self.feeder
+        feeder = self.feeder
+        readers = {name: getattr(self, name) for name in ("operand", "store", "fetch", "feeder")}
+        writers = {name: getattr(self, name) for name in ("drain", "vector", "load")}
 
-        def blocks(winner: Any, loser: Any, asking: Value | None = None) -> Value:
-            return (winner.valid if asking is None else asking) & (winner.bank == loser.bank)
+        for clients in ([*readers.values()], [*writers.values()]):
+            for rank, client in enumerate(clients):
+                free = ~Cat(x.valid & (x.bank == client.bank) for x in clients[:rank]).any()
+                if client is feeder:
+                    free |= feeder.locked
+                elif clients[-1] is feeder:
+                    free &= ~(feeder.locked & (feeder.bank == client.bank))
+                m.d.comb += client.ready.eq(free)
 
-        locked = feeder.locked
-        m.d.comb += [
-            operand.ready.eq(~blocks(feeder, operand, locked)),
-            store.ready.eq(~blocks(feeder, store, locked) & ~blocks(operand, store)),
-            feeder.ready.eq(locked | ~(blocks(operand, feeder) | blocks(store, feeder))),
-            self.drain.ready.eq(1),
-            self.load.ready.eq(~blocks(self.drain, self.load)),
-        ]
-
-        for writer, retired in ((self.drain, self.retire.drain), (self.load, self.retire.load)):
+        m.d.comb += self.retire.vector.reduction.eq(self.vector.reduction)
+        for name, writer in writers.items():
+            retired = getattr(self.retire, name)
             m.d.comb += [
                 retired.valid.eq(writer.valid & writer.ready),
                 retired.bank.eq(writer.bank),
@@ -97,8 +109,8 @@ class ActivationBuffer(Component):
         for index, bank in enumerate(banks):
             m.submodules[f"bank_{index}"] = bank
             for clients, request, strobe in (
-                ((feeder, store, operand), bank.read, bank.reading),
-                ((self.load, self.drain), bank.write, bank.writing),
+                ([*readers.values()][::-1], bank.read, bank.reading),
+                ([*writers.values()][::-1], bank.write, bank.writing),
             ):
                 chosen, asked = clients[0].request.as_value(), Const(0)
                 for client in clients:
@@ -108,7 +120,7 @@ class ActivationBuffer(Component):
                     asked = asked | granted
                 m.d.comb += request.eq(chosen), strobe.eq(asked)
 
-        for name, client in (("operand", operand), ("store", store), ("feeder", feeder)):
+        for name, client in readers.items():
             source = delayed(m, f"{name}_source", client.bank, timing.BANK_READ)
             low, high = (bank.data[: len(client.data)] for bank in banks)
             m.d.comb += client.data.eq(Mux(source, high, low))

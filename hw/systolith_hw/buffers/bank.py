@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Array, Cat, Module, Mux, Value
+from amaranth import Array, Cat, Const, Module, Mux, Value
 from amaranth.lib import data, memory
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -17,14 +17,20 @@ def address_bits(config: Config) -> int:
 
 
 def read_layout(config: Config) -> data.StructLayout:
-    """Byte n comes from `address + n + segments[n] * skip * bank_width`."""
+    """Byte n comes from `address + n + (segments[n] + 4 * groups[n]) * skip * bank_width`."""
     return data.StructLayout(
         {
             "address": address_bits(config),
             "skip": exact_log2(config.bank_bytes // config.bank_width),
             "segments": data.ArrayLayout(2, config.bank_width),
+            "groups": data.ArrayLayout(exact_log2(_groups(config)), config.bank_width),
         }
     )
+
+
+def _groups(config: Config) -> int:
+    """Of four segments. A column has a segment for each of the vector unit's lanes."""
+    return max(1, config.vector_lanes // 4)
 
 
 def write_layout(config: Config) -> data.StructLayout:
@@ -39,6 +45,7 @@ class Bank(Component):
     Consecutive bytes lie in different RAMs, so an unaligned vector is a rotation. So is a
     window of several image rows, if the row pitch equals the kernel row's length modulo the
     vector's: each kernel row then takes up where the one before left off, `skip` words on.
+    The elements of a matrix's column are read in the same way.
 
     Where `read_width` is two vectors, each RAM is split into its even and its odd words. A read
     with an odd `skip` then also gives the vector that lies `skip` words on.
@@ -95,11 +102,12 @@ class Bank(Component):
         )
         segments = rotated(m, "turned_segments", request.segments, turns[0], unit=2, up=True)
         segments = staged(m, "segments", segments)
+        beyond = self._beyond(m, request, turns[0])
         wrapped = staged(m, "read_wrapped", ones_below(turns[0], width))
         found = []
         for lane, rams in enumerate(ports):
             m.d.comb += [port.en.eq(reading[2]) for port in rams]
-            first = words[segments.word_select(lane, 2)] + wrapped[lane]
+            first = words[segments.word_select(lane, 2)] + beyond[lane] + wrapped[lane]
             found.append(_read_lane(m, f"lane_{lane}", rams, first, words[1] + wrapped[lane]))
 
         vectors = []
@@ -110,6 +118,19 @@ class Bank(Component):
             with m.If(reading[4]):
                 vectors.append(staged(m, f"vector_{part}", aligned))
         m.d.comb += self.data.eq(Cat(vectors))
+
+    def _beyond(self, m: Module, request: Any, turn: Value) -> list[Value]:
+        """For each RAM, a cycle later, the words that its group of segments adds."""
+        width, count = self._config.bank_width, _groups(self._config)
+        if count == 1:
+            return [Const(0)] * width
+        skip, bits = request.skip, exact_log2(count)
+        offsets: list[Value] = [Const(0)]
+        for group, offset in enumerate(multiples(skip.shift_left(2))[1:count], 1):
+            offsets.append(staged(m, f"group_offset_{group}", offset[: len(skip)]))
+        groups = rotated(m, "turned_groups", request.groups, turn, unit=bits, up=True)
+        groups = staged(m, "groups", groups)
+        return [Array(offsets)[groups.word_select(lane, bits)] for lane in range(width)]
 
     def _writer(self, m: Module, ports: list[list[Any]]) -> None:
         width, low_bits = len(ports), exact_log2(len(ports))

@@ -31,7 +31,7 @@ class ComputeUnit(Component):
     -------
     control : the commands. One is taken as its last tile begins, and is done when it has read its
         last input and weight. `progress` is a strobe for each vector, and `working` a level
-        while a tile is under way.
+        while a tile is under way. An `idle` one is taken and done in one cycle.
     weights, inputs : reads of the weight buffer and of the activation buffer.
     results : the finished sums.
     marks : a strobe as a command with `mark` is done. Such a command starts only if there is room.
@@ -70,9 +70,11 @@ class ComputeUnit(Component):
 
         started = Signal()
         loaded = Signal()
-        start = named(
-            m, "start", commands.valid & ~started & (self.marks.room | ~commands.payload.mark)
+        skipping = Signal()
+        due = named(
+            m, "due", commands.valid & ~started & (self.marks.room | ~commands.payload.mark)
         )
+        start = named(m, "start", due & ~commands.payload.idle)
         m.d.comb += [
             *(part.command.eq(commands.payload) for part in (walker, loader, feeder)),
             *(part.start.eq(start) for part in (walker, loader)),
@@ -85,7 +87,6 @@ class ComputeUnit(Component):
         m.d.sync += [
             started.eq((started | start) & ~commands.ready),
             loaded.eq((loaded | loader.starting) & ~walker.tiles.ready),
-            commands.ready.eq(walker.tiles.ready & walker.tiles.payload.final),
         ]
 
         # After a small block is through, the loader may still be reading its last tile.
@@ -94,9 +95,16 @@ class ComputeUnit(Component):
         finished = feeder.finished | lingering
         mark = Mux(lingering, lingering_mark, feeder.marked)
         m.d.sync += lingering.eq(finished & ~control.done), lingering_mark.eq(mark)
+        skip = named(m, "skip", due & ~start & ~feeder.active & ~finished & ~skipping)
+        m.d.sync += [
+            skipping.eq(skip),
+            commands.ready.eq((walker.tiles.ready & walker.tiles.payload.final) | skip),
+        ]
         m.d.comb += [
-            control.done.eq(finished & (~self.weights.asking | loaded | feeder.active)),
-            self.marks.valid.eq(control.done & mark),
+            control.done.eq(
+                (finished & (~self.weights.asking | loaded | feeder.active)) | skipping
+            ),
+            self.marks.valid.eq(control.done & Mux(skipping, commands.payload.mark, mark)),
             control.working.eq(feeder.active),
             control.progress.eq(feeder.issuing),
             control.waits.eq(

@@ -8,12 +8,32 @@ from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
 from systolith_hw.config import BUS_BYTES, QUEUE_WORDS
-from systolith_hw.isa import AWAITED, FORMS, SHORT, WAIT_BITS, Command, fields_of, words_of
-from systolith_hw.logic import Component, has_room, layout_of, named
+from systolith_hw.isa import (
+    AWAITED,
+    FORMS,
+    OPCODE_BITS,
+    PREFIX,
+    PREFIX_FIELDS,
+    SHORT,
+    VECTOR_WAIT_BITS,
+    WAIT_BITS,
+    Command,
+    Unit,
+    fields_of,
+    words_of,
+)
+from systolith_hw.logic import Component, fields_layout, has_room, layout_of, named
 from systolith_hw.registers import Wait
 
 WORD_BITS = 8 * BUS_BYTES
-DONE_COUNTS = data.ArrayLayout(WAIT_BITS, len(AWAITED))
+PREFIX_WORD = fields_layout(PREFIX_FIELDS)
+
+
+def count_bits(unit: Unit) -> int:
+    return VECTOR_WAIT_BITS if unit == Unit.VECTOR else WAIT_BITS
+
+
+DONE_COUNTS = data.StructLayout({unit.name.lower(): count_bits(unit) for unit in AWAITED})
 
 
 def unit_signature(kind: type[Command]) -> wiring.Signature:
@@ -40,7 +60,8 @@ class CommandQueue(Component):
     """Assembles a command, a word a cycle, and offers it a cycle after its dependencies are met.
 
     A dependency is a count of another unit's finished commands. Counts wrap, so one that is
-    awaited must be within 2^13 of the present one.
+    awaited must be within 2^13 of the present one. VECTOR's does not wrap, so what a PREFIX word
+    asks for can stay in force for all later commands.
 
     Members
     -------
@@ -61,7 +82,7 @@ class CommandQueue(Component):
             words=In(stream.Signature(WORD_BITS)),
             unit=Out(unit_signature(kind)),
             counts=In(DONE_COUNTS),
-            count=Out(WAIT_BITS),
+            count=Out(count_bits(kind.unit)),
             starting=Out(1),
             unmet=Out(len(AWAITED)),
             empty=Out(1),
@@ -84,18 +105,23 @@ class CommandQueue(Component):
         filled = Signal(size)
         whole = filled[-1]
         m.d.comb += command.eq(Cat(words)), fifo.r_en.eq(~whole)
-        with m.If(fifo.r_rdy & ~whole):
+        after_vector = Signal(VECTOR_WAIT_BITS)
+        with m.If(fifo.r_rdy & ~filled[0] & (fifo.r_data[:OPCODE_BITS] == PREFIX)):
+            prefix = data.View(PREFIX_WORD, fifo.r_data[: PREFIX_WORD.size])
+            m.d.sync += after_vector.eq(prefix.after_vector)
+        with m.Elif(fifo.r_rdy & ~whole):
             m.d.sync += filled.eq(Cat(1, filled))
             if short := FORMS.get(SHORT + self._kind.unit):
                 with m.If(filled[short.words - 2] & command.short):
                     m.d.sync += filled.eq(-1)
+        with m.If(fifo.r_rdy & ~whole):
             for word, held in zip(words, filled, strict=True):
                 with m.If(~held):
                     m.d.sync += word.eq(fifo.r_data)
 
-        awaited = (command[f"after_{unit.name.lower()}"] for unit in AWAITED)
-        behind = Cat((self.counts[n] - count)[WAIT_BITS - 1] for n, count in enumerate(awaited))
-        behind = named(m, "behind", behind)
+        *wrapping, _ = DONE_COUNTS.members
+        behind = Cat((self.counts[n] - command[f"after_{n}"])[WAIT_BITS - 1] for n in wrapping)
+        behind = named(m, "behind", Cat(behind, self.counts.vector < after_vector))
         legal = Cat(command[field.name].any() for field in fields_of(self._kind) if field.positive)
         legal = named(m, "legal", legal.all())
         pending = named(m, "pending", whole & ~commands.valid)
@@ -113,6 +139,6 @@ class CommandQueue(Component):
             m.d.sync += commands.valid.eq(0), filled.eq(0), taken.eq(taken + 1)
         m.d.comb += [
             self.empty.eq(~whole),
-            self.idle.eq((fifo.r_level == 0) & ~filled[0] & (taken == self.count)),
+            self.idle.eq((fifo.r_level == 0) & ~filled[0] & (taken == self.count[:WAIT_BITS])),
         ]
         return m

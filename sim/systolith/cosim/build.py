@@ -156,6 +156,8 @@ def source_texts(verilog: Design | str, harness: Sequence[Path]) -> dict[str, st
     design = Design.of(verilog)
     if design.retires:
         texts["testbench.v"] = "`define RETIREMENT_PORT\n" + texts["testbench.v"]
+    if design.has_vector_unit:
+        texts["testbench.v"] = "`define VECTOR_UNIT\n" + texts["testbench.v"]
     return texts | {"design.v": design.text}
 
 

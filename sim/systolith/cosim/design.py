@@ -21,12 +21,14 @@ class Design:
     """Whether it has the ports `busy` and `retire_*`, which a design may leave out."""
     files: tuple[str, ...] = ()
     """The user's files that it was read from."""
+    has_vector_unit: bool = True
+    """Whether it has that unit's ports. A design without them runs only programs without VECTOR."""
 
     @staticmethod
     def of(design: "Design | str") -> "Design":
         if isinstance(design, Design):
             return design
-        return Design(design, retires="retire_drain_valid" in design)
+        return Design(design, "retire_drain_valid" in design, (), "vector_events" in design)
 
     @property
     def icarus_language(self) -> str:

@@ -45,6 +45,10 @@ def is_retirement_port(name: str) -> bool:
     return name == "busy" or name.startswith("retire_")
 
 
+def is_vector_port(name: str) -> bool:
+    return name.startswith(("vector_", "retire_vector_"))
+
+
 def check_ports(found: Ports, expected: Ports) -> None:
     """An output that the accelerator lacks does no harm: it is left open."""
     problems = [

@@ -45,7 +45,7 @@ class Simulation:
     `job_cycles` counts only those in which a job ran, as reports and messages do.
     When the RTL breaks a bus rule, every call that runs the clock raises `HardwareError`
     until `reset`. If they were asked for, `events` holds a cycle and its bits for each strobe of
-    the accelerator's `events` port up to the last interrupt, which is bit 10.
+    the accelerator's event ports up to the last interrupt. `strobes` names the bits.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Simulation:
     ) -> None:
         self._link = link
         self._log = log
-        self.writers = (Unit.DRAIN, Unit.LOAD, Unit.STORE) if retires else (Unit.STORE,)
+        self.writers = (Unit.DRAIN, Unit.LOAD, Unit.VECTOR) * retires + (Unit.STORE,)
         """The units whose writes can be seen. Without the retirement port, only the bus can."""
         self._image = image
         self._settings = _settings(memory, stalls)
@@ -112,7 +112,7 @@ class Simulation:
         return self._interrupt
 
     def take_writes(self) -> dict[Unit, Writes]:
-        """What LOAD, DRAIN and STORE wrote from the last call until the last read of a register."""
+        """What each of the `writers` wrote from the last call until the last read of a register."""
         assert self._log, "`simulate` was not asked for writes"
         return {unit: made for unit, made in self._log.take().items() if unit in self.writers}
 

@@ -25,6 +25,8 @@ _GROUPS = {
     ),
     "DRAIN writes": "drain_valid drain_bank drain_address[31:0] drain_mask[63:0] drain_data[511:0]",
     "LOAD writes": "load_valid load_bank load_address[31:0] load_mask[63:0] load_data[511:0]",
+    "VECTOR writes": "vector_valid reduction vector_bank vector_address[31:0] vector_mask[63:0] "
+    "vector_data[511:0]",
     "AXI reads": "arvalid arready araddr[31:0] arlen[7:0] rvalid rready rlast rdata[127:0]",
     "AXI writes": "awvalid awready awaddr[31:0] awlen[7:0] wvalid wready wlast wstrb[15:0] "
     "wdata[127:0] bvalid bready",

@@ -11,9 +11,9 @@ from systolith_model.graph import Array
 
 Writes = Array
 """Records in order of time. In `cycle`, byte n of `data` went to `address + n` if `mask` has bit n.
-The address is in `bank`, or for STORE on the bus."""
+The address is in `bank`, or for STORE on the bus. VECTOR's reductions are left out."""
 
-_DRAIN, _LOAD, _BURST, _BEAT = range(4)
+_DRAIN, _LOAD, _BURST, _BEAT, _VECTOR = range(5)
 
 
 def record_type(width: int) -> np.dtype[np.void]:
@@ -40,10 +40,12 @@ class WriteLog:
         count = len(data) // self._type.itemsize
         records = np.frombuffer(data, self._type, count)
         self._partial = data[records.nbytes :]
-        drains, loads, bursts, beats = (
-            records.compress(records["kind"] == kind) for kind in (_DRAIN, _LOAD, _BURST, _BEAT)
+        drains, loads, bursts, beats, vectors = (
+            records.compress(records["kind"] == kind)
+            for kind in (_DRAIN, _LOAD, _BURST, _BEAT, _VECTOR)
         )
-        return {Unit.DRAIN: drains, Unit.LOAD: loads, Unit.STORE: self._addressed(bursts, beats)}
+        stores = self._addressed(bursts, beats)
+        return {Unit.DRAIN: drains, Unit.LOAD: loads, Unit.STORE: stores, Unit.VECTOR: vectors}
 
     def _addressed(self, bursts: Array, beats: Array) -> Writes:
         lengths = bursts["mask"].astype(np.int64) + 1

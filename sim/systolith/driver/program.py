@@ -142,6 +142,8 @@ class Counters:
     weight_bytes: int = 0
     input_bytes: int = 0
     output_bytes: int = 0
+    vector: int = 0
+    """Cycles in which the vector unit worked, beside whatever the array did."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))

@@ -27,7 +27,7 @@ from systolith_model.graph import Array
 POLL_CYCLES = 50_000
 PATIENCE_CYCLES = 500_000
 """Enough for the slowest memory."""
-_ACTIVITY = ("computing", *(name for name in COUNTERS if name.endswith("_beats")))
+_ACTIVITY = ("computing", "vector", *(name for name in COUNTERS if name.endswith("_beats")))
 
 
 class HardwareFault(HardwareError):

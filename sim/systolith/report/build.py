@@ -134,7 +134,7 @@ def _layer(
 def _work(
     workload: Workload, macs: int, executed_macs: int, ideal_cycles: float, spent: Counters
 ) -> Work:
-    cycles, *causes, commands, weights, inputs, outputs = map(int, astuple(spent))
+    cycles, *causes, commands, weights, inputs, outputs, _ = map(int, astuple(spent))
     work = Work(
         macs=int(macs),
         executed_macs=int(executed_macs),

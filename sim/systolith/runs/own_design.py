@@ -26,6 +26,9 @@ def load_design(paths: Sequence[FilePath], config: Config, simulator: str) -> co
     with blame(file=", ".join(files)):
         found = ports.compiled_ports(cosim.find_tool(simulator), design)
         expected = ports.declared_ports(cosim.generate_verilog(config))
+        has_vector_unit = any(map(ports.is_vector_port, expected.keys() & found.keys()))
+        if not has_vector_unit:
+            expected = {name: x for name, x in expected.items() if not ports.is_vector_port(name)}
         fixed = {name: x for name, x in expected.items() if not ports.is_retirement_port(name)}
         # A lone `busy` is just another output.
         retires = any(name.startswith("retire_") for name in expected.keys() & found.keys())
@@ -36,7 +39,7 @@ def load_design(paths: Sequence[FilePath], config: Config, simulator: str) -> co
             if expected.keys() <= found.keys():
                 error.cause += f". These widths depend on the configuration: {_ADVICE}"
             raise
-    return replace(design, retires=retires)
+    return replace(design, retires=retires, has_vector_unit=has_vector_unit)
 
 
 def check_configuration(device: Device, design: cosim.Design, config: Config) -> None:

@@ -1,11 +1,12 @@
-// With +events, logs a line for each cycle in which the accelerator's `events` port strobes or its
-// interrupt rises: the cycle, and the port's bits with the interrupt above them.
+// With +events, logs a line for each cycle in which the accelerator's event ports strobe or its
+// interrupt rises: the cycle, and the bits of `events`, the interrupt and `vector_events`.
 module testbench_events (
     input clk,
     input rst,
     input [63:0] cycle,
     input [9:0] events,
-    input irq
+    input irq,
+    input [1:0] vector_events
 );
     integer log;
     initial begin
@@ -15,11 +16,12 @@ module testbench_events (
 
     reg earlier_irq = 0;
     wire interrupts = irq && !earlier_irq;
+    wire [12:0] strobes = {vector_events, interrupts, events};
 
     always @(posedge clk) begin
         earlier_irq <= irq;
-        if (log != 0 && !rst && (events != 0 || interrupts) && ^{irq, events} !== 1'bx) begin
-            $fwrite(log, "%0d %0d\n", cycle, {interrupts, events});
+        if (log != 0 && !rst && strobes != 0 && ^{irq, strobes} !== 1'bx) begin
+            $fwrite(log, "%0d %0d\n", cycle, strobes);
             if (interrupts) $fflush(log);
         end
     end

@@ -34,6 +34,7 @@ module testbench (
     reg rst = 1;
     wire irq, faulted, wrong_last, wrong_strobes, late_reads, early_writes;
     wire [9:0] stall, events;
+    wire [1:0] vector_events;
     assign reply_irq = irq;
 
     wire [31:0] araddr, awaddr;
@@ -73,14 +74,19 @@ module testbench (
 
 `ifdef WAVES
     testbench_waves waves (
-        .clk(clk), .rst(rst), .cycle(job_cycles), .events(events), .recording(recording)
+        .clk(clk), .rst(rst), .cycle(job_cycles), .events({vector_events, events}),
+        .recording(recording)
     );
 `endif
 
-    wire drain_valid, drain_bank, load_valid, load_bank;
-    wire [31:0] drain_address, load_address;
-    wire [63:0] drain_mask, load_mask;
-    wire [511:0] drain_data, load_data;
+    wire drain_valid, drain_bank, load_valid, load_bank, vector_valid, vector_bank, reduction;
+    wire [31:0] drain_address, load_address, vector_address;
+    wire [63:0] drain_mask, load_mask, vector_mask;
+    wire [511:0] drain_data, load_data, vector_data;
+
+`ifndef VECTOR_UNIT
+    assign {vector_events, vector_valid, reduction} = 0;
+`endif
 
     systolith accelerator (
 `ifdef RETIREMENT_PORT
@@ -91,6 +97,14 @@ module testbench (
         .retire_load_valid(load_valid), .retire_load_bank(load_bank),
         .retire_load_address(load_address), .retire_load_mask(load_mask),
         .retire_load_data(load_data),
+`ifdef VECTOR_UNIT
+        .retire_vector_valid(vector_valid), .retire_vector_bank(vector_bank),
+        .retire_vector_address(vector_address), .retire_vector_mask(vector_mask),
+        .retire_vector_data(vector_data), .retire_vector_reduction(reduction),
+`endif
+`endif
+`ifdef VECTOR_UNIT
+        .vector_events(vector_events),
 `endif
         .clk(clk), .rst(rst), .irq(irq), .events(events),
         .m_axi_araddr(araddr), .m_axi_arlen(arlen), .m_axi_arsize(arsize), .m_axi_arburst(arburst),
@@ -118,7 +132,8 @@ module testbench (
     );
 
     testbench_events event_log (
-        .clk(clk), .rst(rst), .cycle(reply_cycles), .events(events), .irq(irq)
+        .clk(clk), .rst(rst), .cycle(reply_cycles), .events(events), .irq(irq),
+        .vector_events(vector_events)
     );
 
     testbench_writes write_log (
@@ -127,6 +142,8 @@ module testbench (
         .drain_mask(drain_mask), .drain_data(drain_data),
         .load_valid(load_valid), .load_bank(load_bank), .load_address(load_address),
         .load_mask(load_mask), .load_data(load_data),
+        .vector_valid(vector_valid && !reduction), .vector_bank(vector_bank),
+        .vector_address(vector_address), .vector_mask(vector_mask), .vector_data(vector_data),
         .burst_valid(awvalid && awready), .awaddr(awaddr), .awlen(awlen),
         .beat_valid(wvalid && wready), .wstrb(wstrb), .wdata(wdata)
     );

@@ -2,7 +2,7 @@
 module testbench_waves (
     input clk, rst,
     input [63:0] cycle,
-    input [9:0] events,
+    input [11:0] events,  // With `vector_events` on top.
     output recording
 );
     reg [63:0] first_cycle, last_cycle;
@@ -13,12 +13,13 @@ module testbench_waves (
         by_command = $test$plusargs("by_command") != 0;
     end
 
-    wire [4:0] begun, ended;
+    wire [5:0] begun, ended;
     testbench_commands #("load") load (clk, rst, events[0], events[5], begun[0], ended[0]);
     testbench_commands #("compute") compute (clk, rst, events[1], events[6], begun[1], ended[1]);
     testbench_commands #("drain") drain (clk, rst, events[2], events[7], begun[2], ended[2]);
     testbench_commands #("store") store (clk, rst, events[3], events[8], begun[3], ended[3]);
     testbench_commands #("weights") weights (clk, rst, events[4], events[9], begun[4], ended[4]);
+    testbench_commands #("vector") vector (clk, rst, events[10], events[11], begun[5], ended[5]);
 
     assign recording = first_cycle <= cycle && cycle <= last_cycle
         && (!by_command || |begun && !(&ended));

@@ -9,10 +9,12 @@ module testbench_writes (
     input [63:0] drain_mask, input [511:0] drain_data,
     input load_valid, load_bank, input [31:0] load_address,
     input [63:0] load_mask, input [511:0] load_data,
+    input vector_valid, vector_bank, input [31:0] vector_address,
+    input [63:0] vector_mask, input [511:0] vector_data,
     input burst_valid, input [31:0] awaddr, input [7:0] awlen,
     input beat_valid, input [15:0] wstrb, input [127:0] wdata
 );
-    localparam [15:0] DRAIN = 0, LOAD = 1, BURST = 2, BEAT = 3;
+    localparam [15:0] DRAIN = 0, LOAD = 1, BURST = 2, BEAT = 3, VECTOR = 4;
     integer width;
 
 `ifdef VERILATOR
@@ -45,6 +47,8 @@ module testbench_writes (
                 writes_append({15'd0, drain_bank, DRAIN, drain_address, drain_mask, cycle}, drain_data, width);
             if (load_valid)
                 writes_append({15'd0, load_bank, LOAD, load_address, load_mask, cycle}, load_data, width);
+            if (vector_valid)
+                writes_append({15'd0, vector_bank, VECTOR, vector_address, vector_mask, cycle}, vector_data, width);
             if (burst_valid) writes_append({16'd0, BURST, awaddr, 56'd0, awlen, cycle}, 512'd0, width);
             if (beat_valid) writes_append({16'd0, BEAT, 80'd0, wstrb, cycle}, {384'd0, wdata}, width);
             if (flush) writes_flush;
