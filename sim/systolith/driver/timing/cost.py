@@ -1,12 +1,14 @@
 """What the units take for their work, in cycles. The tiling search and the estimate share it."""
 
-from math import gcd
+from math import gcd, lcm
+from typing import NamedTuple
 
 from systolith.device import Memory
 from systolith.driver.mapping import ceil_div
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, OPEN_BURSTS, Config
-from systolith_hw.isa import Drain, Output, words_of
+from systolith_hw.instructions import Element, Instruction, Multiply
+from systolith_hw.isa import Drain, Output, Vector, form_of, words_of
 
 
 def beat_cycles(memory: Memory) -> float:
@@ -115,3 +117,56 @@ def drain_cycles(
 def record_cycles(config: Config, channels: int) -> int:
     """The time to fetch a column tile's records."""
     return record_lines(config, channels) + timing.RECORD_FETCH + timing.COLUMN_TILE
+
+
+class VectorWork(NamedTuple):
+    """The cycles in which a VECTOR issues, and those in which it needs what other units use too."""
+
+    beats: int
+    multiplies: int
+    reads: tuple[int, int]
+    """Of each bank."""
+    writes: int
+
+
+def vector_cycles(config: Config, command: Vector) -> int:
+    """From its start until the next one's, if no other unit takes its multipliers or its ports."""
+    pause = timing.VECTOR_START + timing.turnaround(form_of(command).words)
+    return pause + vector_work(config, command).beats + vector_flush(config, command)
+
+
+def vector_flush(config: Config, command: Vector) -> int:
+    """From its last beat until it is done."""
+    store = timing.vector_beats(config, command.output) if command.output else 0
+    return timing.VECTOR_FLUSH + max(store, timing.vector_reduction(config) * bool(command.reduce))
+
+
+def vector_work(config: Config, c: Vector) -> VectorWork:
+    along = ceil_div(c.length, config.vector_lanes)
+    vectors = c.planes * c.rows * along
+    beats = timing.VECTOR_TABLE_BEATS * c.load_table
+    reads = [beats * (bank == c.bank) for bank in (0, 1)]
+    beats += (len(c.program) - 1) * (-vectors % timing.VECTOR_STRIP)
+    for number, x in enumerate(c.program, 1):
+        stored = c.output if number == len(c.program) else Element.NONE
+        each = timing.vector_beats(config, x.vector, stored)
+        each += timing.DIVIDE_STEPS * (x.multiply == Multiply.DIVIDE)
+        scalars = _scalar_reads(config, c, x, along) if x.scalar else 0
+        beats += vectors * each + scalars
+        reads[x.bank] += vectors * timing.vector_beats(config, x.vector) * bool(x.vector) + scalars
+    products = sum(x.multiply in (Multiply.SCALE, Multiply.FLOAT) for x in c.program)
+    writes = vectors * timing.vector_beats(config, c.output) * bool(c.output)
+    writes += c.planes * c.rows * bool(c.reduce)
+    return VectorWork(beats, vectors * products, (reads[0], reads[1]), writes)
+
+
+def _scalar_reads(config: Config, c: Vector, x: Instruction, along: int) -> int:
+    """One at the start of each strip, and one wherever else the scalar's address changes."""
+    last = c.planes * c.rows * along - 1
+    rows, planes = (
+        last // period - last // lcm(period, timing.VECTOR_STRIP)
+        for period in (along, c.rows * along)
+    )
+    jump = x.scalar_plane_step - (c.rows - 1) * x.scalar_row_step
+    changes = (rows - planes) * bool(x.scalar_row_step % config.bank_bytes)
+    return 1 + last // timing.VECTOR_STRIP + changes + planes * bool(jump % config.bank_bytes)
