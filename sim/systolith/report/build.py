@@ -134,13 +134,14 @@ def _layer(
 def _work(
     workload: Workload, macs: int, executed_macs: int, ideal_cycles: float, spent: Counters
 ) -> Work:
-    cycles, *causes, commands, weights, inputs, outputs, _ = map(int, astuple(spent))
+    cycles, *causes, commands, weights, inputs, outputs, vector = map(int, astuple(spent))
     work = Work(
         macs=int(macs),
         executed_macs=int(executed_macs),
         cycles=cycles,
         utilization=float(ideal_cycles / cycles) if cycles else 0.0,
         causes=dict(zip(CAUSES, causes, strict=True)),
+        vector_cycles=vector,
         bytes={"weights": weights, "inputs": inputs, "outputs": outputs, "commands": commands},
         events=dict.fromkeys(EVENTS, 0),
         energy_microjoules=0.0,

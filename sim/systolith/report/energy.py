@@ -15,7 +15,7 @@ from systolith.runs.hardware import Hardware, read_settings
 from systolith_hw.config import Config
 from systolith_model.errors import blame, require
 
-_MULTIPLY_8, _MULTIPLY_32, _ADD_32 = 0.2, 3.1, 0.1
+_MULTIPLY_8, _MULTIPLY_32, _ADD_32, _ADD_FLOAT_32 = 0.2, 3.1, 0.1, 0.9
 _ACCESS_BYTES = 8
 _SRAM_ACCESS = {8 * 1024: 10, 32 * 1024: 20, 1024 * 1024: 100}
 """By the memory's size."""
@@ -62,6 +62,7 @@ def _default_prices(config: Config) -> dict[str, float]:
         "int4_mac": _MULTIPLY_8 / 2 + _ADD_32,
         "int8_mac": _MULTIPLY_8 + _ADD_32,
         "requantizer_multiply": _MULTIPLY_32 + _ADD_32,
+        "vector_operation": _ADD_FLOAT_32,
         "activation_buffer_byte": _sram_byte(config.bank_bytes),
         "weight_buffer_byte": _sram_byte(config.weight_bytes),
         "accumulator_byte": _sram_byte(4 * config.columns * config.accumulator_depth),

@@ -9,6 +9,7 @@ from systolith.driver.program import Program, Segment
 from systolith.driver.timing import cost
 from systolith_hw import isa
 from systolith_hw.config import BUS_BYTES, TABLE_BYTES, Config
+from systolith_hw.instructions import TABLE_ENTRIES, Element
 
 EVENTS = (
     "int4_mac",
@@ -18,6 +19,7 @@ EVENTS = (
     "weight_buffer_byte",
     "accumulator_byte",
     "bus_byte",
+    "vector_operation",
 )
 
 _SUM_BYTES = 4
@@ -58,6 +60,10 @@ def _command_events(command: isa.Command, config: Config) -> dict[str, int]:
                 "bus_byte": BUS_BYTES * _beats(command),
                 "activation_buffer_byte": command.planes * command.runs * command.length,
             }
+        case isa.Vector():
+            return _vector_events(command)
+        case isa.Compute(idle=1):
+            return {}
         case isa.Compute():
             tiles, vectors, pixels = _column_tile(command, config)
             # Each term of a sum reads the pixel's accumulators, and writes them.
@@ -80,6 +86,19 @@ def _command_events(command: isa.Command, config: Config) -> dict[str, int]:
                 "accumulator_byte": column_tiles * pixels * config.columns * _SUM_BYTES,
             }
     raise NotImplementedError(f"the events of a {type(command).__name__} command are not counted")
+
+
+def _vector_events(c: isa.Vector) -> dict[str, int]:
+    """The lanes multiply in the requantizers."""
+    rows = c.planes * c.rows
+    each_element = sum(Element(x.vector).size for x in c.program) + Element(c.output).size
+    each_row = sum(Element(x.scalar).size for x in c.program) + _SUM_BYTES * bool(c.reduce)
+    table = c.load_table * TABLE_ENTRIES * Element.WORD.size
+    return {
+        "vector_operation": rows * c.length * len(c.program),
+        "requantizer_multiply": rows * c.length * sum(bool(x.multiply) for x in c.program),
+        "activation_buffer_byte": rows * (c.length * each_element + each_row) + table,
+    }
 
 
 def _beats(command: isa.Transfer) -> int:

@@ -26,6 +26,7 @@ class Kind(NamedTuple):
     cycles: int
     utilization: float
     causes: dict[str, int]
+    vector_cycles: int
     energy_microjoules: float
 
 
@@ -65,5 +66,6 @@ def _kind(label: str, placement: str, layers: Sequence[Layer]) -> Kind:
         cycles=cycles,
         utilization=ideal / max(cycles, 1),
         causes={cause: sum(layer["causes"][cause] for layer in layers) for cause in CAUSES},
+        vector_cycles=sum(layer["vector_cycles"] for layer in layers),
         energy_microjoules=sum(layer["energy_microjoules"] for layer in layers),
     )

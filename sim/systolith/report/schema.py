@@ -15,6 +15,7 @@ class Work(TypedDict):
     cycles: int
     utilization: float
     causes: dict[str, int]
+    vector_cycles: int
     bytes: dict[str, int]
     events: dict[str, int]
     energy_microjoules: float

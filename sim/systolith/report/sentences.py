@@ -21,6 +21,9 @@ def findings(report: Report) -> list[str]:
     total, sentences = report["total"], []
     if total["cycles"]:
         sentences.append(_time(report))
+    if total["vector_cycles"]:
+        share = total["vector_cycles"] / total["cycles"]
+        sentences.append(f"The vector unit works in {share:.1%} of those cycles.")
     if total["cycles"] and report["energy"]:
         energy = significant(total["energy_microjoules"])
         sentences.append(

@@ -26,7 +26,8 @@ def render(report: Report) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     traffic = [f"{kind.removesuffix('s')}_bytes" for kind in TRAFFIC]
-    writer.writerow([*_PLAIN, *_CAUSES, *traffic, *_SHAPES, "fused", *_NOTES, *_ESTIMATES])
+    titles = [*_PLAIN, *_CAUSES, *traffic, *_SHAPES, "fused", *_NOTES, *_ESTIMATES]
+    writer.writerow([*titles, "vector_cycles"])
     for layer in report["layers"]:
         shapes = (layer["input_shape"], layer["output_shape"], layer["kernel"])
         cells = [
@@ -38,6 +39,7 @@ def render(report: Report) -> str:
             *map(layer.get, _NOTES),
             report["cycles_from"],
             layer["energy_microjoules"],
+            layer["vector_cycles"],
         ]
         writer.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in cells])
     return text.getvalue()

@@ -21,9 +21,10 @@ _LEGEND = (
     "Wgt, In, Out, Cmd: % of cycles waiting for weights, inputs, output, commands. "
     "uJ: estimated microjoules."
 )
+_VECTOR_LEGEND = " Vec: % of cycles in which the vector unit works."
 _WORDS = ("Layer", "Op", "Operator", "Input", "Output", "Placement")
 """The columns that are aligned left."""
-_OPTIONAL = ("Input", "SNR dB", "Bits", "uJ", "ms", "Op")
+_OPTIONAL = ("Input", "SNR dB", "Bits", "uJ", "ms", "Vec", "Op")
 
 
 def render(report: Report, width: int) -> str:
@@ -34,7 +35,8 @@ def render(report: Report, width: int) -> str:
         lines += _layer_table(report, width, timed)
     else:
         lines += wrap(f"report.html and layers.csv list all {layers:,} layers.", width)
-    lines += [*wrap(_LEGEND if timed else "", width), ""]
+    legend = _LEGEND + _VECTOR_LEGEND * bool(report["total"]["vector_cycles"])
+    lines += [*wrap(legend if timed else "", width), ""]
     assumptions = (f"Assumed: {assumption}" for assumption in report["assumptions"])
     for sentence in (*assumptions, *findings(report), verdict(report)):
         lines += wrap(sentence, width)
@@ -137,7 +139,7 @@ def _kind_row(kind: overview.Kind, total: Work, timed: bool) -> Row:
         "Cycles": f"{kind.cycles:,}",
         "Share": f"{kind.cycles / total['cycles']:.1%}",
         "Util": f"{kind.utilization:.0%}",
-        **_wait_cells(kind.causes),
+        **_share_cells(kind.causes, kind.vector_cycles),
         "uJ": significant(kind.energy_microjoules),
     }
 
@@ -165,16 +167,17 @@ def _cost_cells(work: Work) -> dict[str, str]:
         "Cycles": f"{work['cycles']:,}",
         "ms": f"{work['milliseconds']:.3f}" if "milliseconds" in work else "",
         "Util": f"{work['utilization']:.0%}",
-        **_wait_cells(work["causes"]),
+        **_share_cells(work["causes"], work["vector_cycles"]),
         "Bytes": compact(sum(work["bytes"].values())),
         "uJ": significant(work["energy_microjoules"]),
     }
 
 
-def _wait_cells(causes: Mapping[str, int]) -> dict[str, str]:
+def _share_cells(causes: Mapping[str, int], vector_cycles: int) -> dict[str, str]:
     cycles = max(sum(causes.values()), 1)
     shares = (f"{100 * causes[cause] / cycles:.0f}" for cause in CAUSES[1:])
-    return dict(zip(_WAIT_TITLES, shares, strict=True))
+    vector = f"{100 * vector_cycles / cycles:.0f}" if vector_cycles else ""
+    return {**dict(zip(_WAIT_TITLES, shares, strict=True)), "Vec": vector}
 
 
 def _without_batch(shape: Sequence[int]) -> str:

@@ -1,4 +1,4 @@
-"""When each unit was at work, from the strobes of the RTL's `events` port."""
+"""When each unit was at work, from the strobes of the RTL's event ports."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ Span = tuple[int, int]
 CommandSpans = dict[Unit, list[Span]]
 """The span of each command, in order."""
 
-DISPLAY_ORDER = (Unit.WEIGHTS, Unit.LOAD, Unit.COMPUTE, Unit.DRAIN, Unit.STORE)
+DISPLAY_ORDER = (Unit.WEIGHTS, Unit.LOAD, Unit.COMPUTE, Unit.DRAIN, Unit.VECTOR, Unit.STORE)
 
 
 class Timeline(NamedTuple):

@@ -21,6 +21,7 @@ ZERO = """
 int4_mac = 0
 int8_mac = 0
 requantizer_multiply = 0
+vector_operation = 0
 activation_buffer_byte = 0
 weight_buffer_byte = 0
 accumulator_byte = 0

@@ -23,12 +23,14 @@ from systolith.report.schema import CAUSES
         ),
         ((20, 80, 0, 0, 0), 0.2, SRAM, "Weights: the array waits for a tile in 80%"),
         ((30, 0, 10, 60, 0), 0.2, SRAM, "Output: "),
+        ((10, 0, 90, 0, 0), 0.1, SRAM, "The vector unit: it works in 60% of the cycles"),
     ],
 )
 def test_the_sentence_names_the_largest_loss(causes, utilization, memory, start):
     layer = {
         "cycles": 100,
         "executed_macs": 1,
+        "vector_cycles": 60 * (causes[0] == 10),
         "utilization": utilization,
         "causes": dict(zip(CAUSES, causes, strict=True)),
         "bytes": {"weights": 300, "inputs": 40, "outputs": 20, "commands": 0},
