@@ -29,7 +29,9 @@ def limit(layer: Layer, memory: Memory) -> str:
     if layer["utilization"] >= _MOSTLY:
         return f"The array's size: the layer runs at {layer['utilization']:.0%} of its peak."
     if (vector := layer["vector_cycles"] / cycles) > max(computing, bus):
-        return f"The vector unit: it works in {vector:.0%} of the cycles; the bus is {bus:.0%} busy."
+        return (
+            f"The vector unit: it works in {vector:.0%} of the cycles; the bus is {bus:.0%} busy."
+        )
     if shares[wait] > unfilled:
         return _WAITS[wait].format(share=f"{shares[wait]:.0%}") + f"; the bus is {bus:.0%} busy."
     if not layer["executed_macs"]:

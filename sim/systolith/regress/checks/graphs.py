@@ -8,7 +8,13 @@ from systolith.device import DRAM, SRAM
 from systolith.errors import HardwareError
 from systolith.regress.bench import Bench, expect
 from systolith.regress.dice import Dice
-from systolith.regress.graphs import random_chain, random_inputs, random_layer, random_network
+from systolith.regress.graphs import (
+    random_chain,
+    random_inputs,
+    random_layer,
+    random_network,
+    random_vector_network,
+)
 from systolith.regress.stream_runs import CAUSES, record_addresses
 from systolith.report.text import dimensions
 from systolith_hw.isa import Store
@@ -26,6 +32,10 @@ def network(bench: Bench, dice: Dice) -> None:
 
 def chain(bench: Bench, dice: Dice) -> None:
     _check(bench, dice, random_chain(dice), audited=False)
+
+
+def vector(bench: Bench, dice: Dice) -> None:
+    _check(bench, dice, random_vector_network(dice), audited=True)
 
 
 def _check(bench: Bench, dice: Dice, graph: Graph, *, audited: bool) -> None:

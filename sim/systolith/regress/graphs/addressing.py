@@ -54,3 +54,5 @@ def _reshape(maker: Maker, tensor: str) -> str:
 
 
 ADDRESSING = dict.fromkeys((_concat, _slice, _pad, _resize, _interleave, _transpose, _reshape), 2)
+VIEWS = (_slice, _pad, _resize, _transpose, _reshape)
+"""Those that take an image of any type."""

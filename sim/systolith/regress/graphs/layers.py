@@ -80,10 +80,7 @@ def addition(maker: Maker, tensor: str) -> str:
         other = maker.input(tuple(size if maker.chance(0.5) else 1 for size in shape))
     else:
         other = maker.partner(lambda found: found == shape, shape)
-    left, right = (
-        ops.Addend(maker.zero_point(), maker.between(1 << 30, (1 << 31) - 1), maker.between(31, 34))
-        for _ in range(2)
-    )
+    left, right = maker.addend(), maker.addend()
     operator = ops.IntAdd(left, right, 20, maker.requantize(1, 2**26), maker.chance(0.3))
     return maker.add(operator, *((tensor, other) if maker.chance(0.5) else (other, tensor)))
 

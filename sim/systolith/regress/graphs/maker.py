@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import DTypeLike
 
 from systolith.regress.dice import Dice
 from systolith_model import operators as ops
@@ -18,13 +19,18 @@ class Maker:
         dice = source if isinstance(source, Dice) else Dice(source)
         self.between, self.small, self.chance = dice.between, dice.small, dice.chance
         self.pick, self.data, self.steps = dice.pick, dice.data, dice.steps
+        self.one_of = dice.one_of
         self.builder = GraphBuilder("random")
         self.earlier: list[str] = []
+        self.outputs: list[str] = []
 
     def shape(self, tensor: str) -> Shape:
         return self.builder.tensor(tensor).shape
 
-    def input(self, shape: Shape, dtype: type = np.int8) -> str:
+    def dtype(self, tensor: str) -> np.dtype[Any]:
+        return self.builder.tensor(tensor).dtype
+
+    def input(self, shape: Shape, dtype: DTypeLike = np.int8) -> str:
         return self.builder.input(self.builder.fresh("input"), shape, dtype)
 
     def image(self) -> str:
@@ -37,6 +43,10 @@ class Maker:
 
     def zero_point(self) -> int:
         return int(self.pick({0: 1, -128: 1, 127: 1, self.between(-127, 126): 4}))
+
+    def addend(self) -> ops.Addend:
+        zero_point = self.zero_point()
+        return ops.Addend(zero_point, self.between(1 << 30, (1 << 31) - 1), self.between(31, 34))
 
     def requantize(self, channels: int, spread: float) -> ops.Requantize:
         """Brings values of this size to about 50, so that few saturate."""
@@ -83,5 +93,6 @@ class Maker:
 
     def partner(self, wanted: Callable[[Shape], bool], shape: Shape) -> str:
         """An earlier tensor that suits, or else a new input."""
-        suitable = [name for name in self.earlier if wanted(self.shape(name))]
+        images = (name for name in self.earlier if self.dtype(name) == np.int8)
+        suitable = [name for name in images if wanted(self.shape(name))]
         return self.pick(dict.fromkeys(suitable, 1)) if suitable else self.input(shape)
