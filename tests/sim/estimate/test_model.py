@@ -34,6 +34,9 @@ def test_a_flow_is_even_within_its_spans():
     assert [flow.when(amount) for amount in (0, 4, 10, 11, 15)] == [0, 14, 20, 34, 50]
     # Five cycles free, ten taken, ten free, and then one in four is taken.
     assert [flow.delay(5, needed) for needed in (4, 6, 18, 100)] == [0, 10, 11, 15]
+    # Work that needs the port in every other cycle is halted too, but slowed only half as much.
+    assert flow.delay(5, 6, 0.5) == 10
+    assert flow.delay(30, 6, 0.5) == pytest.approx(flow.delay(30, 6) / 2)
 
 
 def test_processes_take_turns_in_order_of_time():

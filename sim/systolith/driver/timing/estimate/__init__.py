@@ -4,11 +4,12 @@ Each unit is a process that works out when its commands start and end. Between t
 are flows rather than single events, so the time taken grows with the commands and not the cycles.
 """
 
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from systolith.device import Memory
 from systolith.driver.program import Counters, Program, Segment
-from systolith.driver.timing.estimate import transfers
+from systolith.driver.timing.estimate import transfers, vector
 from systolith.driver.timing.estimate.clock import Flow
 from systolith.driver.timing.estimate.compute import ComputeUnit, Mark
 from systolith.driver.timing.estimate.drain import DrainUnit
@@ -32,7 +33,7 @@ def estimate_turns(program: Program, memory: Memory) -> list[Counters]:
 def _turns(config: Config, memory: Memory, segment: Segment) -> list[Counters]:
     machine = Machine(config, memory, segment)
     compute, drain = ComputeUnit(machine), DrainUnit(machine)
-    units = (transfers.weights, transfers.load, transfers.store)
+    units = (transfers.weights, transfers.load, transfers.store, vector.run)
     machine.clock.run(
         [
             machine.sequencer.fetch(machine.reader),
@@ -62,12 +63,11 @@ def _between(machine: Machine, first: Mark, last: Mark) -> Counters:
     ends = accumulate((span.computing, span.weights, span.inputs, output))
     edges = [0, *accumulate((min(round(end), cycles) for end in ends), max), cycles]
 
-    def moved(*flows: Flow) -> int:
-        beats = sum(round(flow.at(last.cycle)) - round(flow.at(first.cycle)) for flow in flows)
-        return beats * BUS_BYTES
+    def counted(*flows: Flow) -> int:
+        return sum(round(flow.at(last.cycle)) - round(flow.at(first.cycle)) for flow in flows)
 
     reader = machine.reader
     causes = [after - before for before, after in pairwise(edges)]
-    traffic = [moved(client.arrived) for client in (reader.commands, reader.weights, reader.loads)]
-    traffic.append(moved(*machine.store_reads))
-    return Counters(cycles, *causes, *traffic)
+    beats = [counted(client.arrived) for client in (reader.commands, reader.weights, reader.loads)]
+    traffic = [BUS_BYTES * each for each in (*beats, counted(*machine.store_reads))]
+    return replace(Counters(cycles, *causes, *traffic), vector=counted(machine.vector_beats))

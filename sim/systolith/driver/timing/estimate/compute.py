@@ -45,37 +45,43 @@ class ComputeUnit:
 
     def run(self) -> Process:
         machine, queue = self._machine, self._machine.queues[Unit.COMPUTE]
-        config = machine.config
         for command in queue.commands:
-            self._begin((yield from queue.start()))
-            tiles, vectors = _tiles(config, command)
-            position = machine.position(command.weights)
-            for later in reversed(range(command.column_tiles)):
-                left = tiles
-                while left:
-                    count = yield from self._tiles(
-                        command, position, left, vectors, final=not later
-                    )
-                    position, left = position + count * config.tile_bytes, left - count
-            self._computing += command.column_tiles * tiles * vectors
-            # The loader reads on after a small block is through.
-            reading = max(0.0, self._loader_free + 1 - self._cycle)
-            self._cycle, self._weights = self._cycle + reading, self._weights + reading
+            start = yield from queue.start()
+            if command.idle:
+                self._begin(start, max(start.cycle, self._cycle + 1) + timing.COMPUTE_IDLE)
+                queue.taken.add(self._cycle)
+            else:
+                self._begin(start, start.cycle + timing.COMPUTE_START)
+                yield from self._work(command)
             queue.done.add(self._cycle)
             if command.mark:
                 self.mark(self._cycle)
                 due = self._cycle + timing.PROFILE_BURST + timing.WRITE
                 machine.memory.writes.send(Packet(due, _RECORD_BEATS, 1, None, done=self.recorded))
 
-    def _begin(self, start: Start) -> None:
-        """Explains the time from the last command's end until this one's first tile."""
+    def _work(self, command: Compute) -> Process:
+        config = self._machine.config
+        tiles, vectors = _tiles(config, command)
+        position = self._machine.position(command.weights)
+        for later in reversed(range(command.column_tiles)):
+            left = tiles
+            while left:
+                count = yield from self._tiles(command, position, left, vectors, final=not later)
+                position, left = position + count * config.tile_bytes, left - count
+        self._computing += command.column_tiles * tiles * vectors
+        # The loader reads on after a small block is through.
+        reading = max(0.0, self._loader_free + 1 - self._cycle)
+        self._cycle, self._weights = self._cycle + reading, self._weights + reading
+
+    def _begin(self, start: Start, offered: float) -> None:
+        """Explains the time from the last command's end until this one's work is `offered`."""
         inputs, output = max(0.0, start.cycle - max(start.whole, self._cycle)), 0.0
         if start.dealt > self._cycle:
             blocked = self._machine.sequencer.blocked
             spans = {u: f.at(start.dealt) - f.at(self._cycle) for u, f in blocked.items()}
-            inputs += spans[Unit.LOAD]
+            inputs += spans[Unit.LOAD] + spans[Unit.VECTOR]
             output = spans[Unit.DRAIN] + spans[Unit.STORE]
-        self._offered = start.cycle + timing.COMPUTE_START
+        self._offered = offered
         self._inputs += inputs
         self._commands += max(0.0, self._offered - self._cycle) - inputs - output
         self._cycle = max(self._cycle, self._offered)
@@ -164,8 +170,10 @@ class ComputeUnit:
                 return lost
 
     def _lost(self, bank: int, start: float, cycles: float) -> float:
-        lost = self._machine.operand_reads[bank].delay(start, cycles)
-        return lost + self._machine.store_reads[bank].delay(start, cycles + lost)
+        machine, lost = self._machine, 0.0
+        for rivals in (machine.operand_reads, machine.store_reads, machine.vector_reads):
+            lost += rivals[bank].delay(start, cycles + lost)
+        return lost
 
 
 def _tiles(config: Config, command: Compute) -> tuple[int, float]:

@@ -75,6 +75,11 @@ class DrainUnit:
             groups = pixels * pixel // pace
             writes = machine.drain_writes[command.bank]
             writes.add(start + lag, max(cycle + lag, writes.end + groups), groups)
+            scalers, turns = (
+                machine.scalers,
+                pixels * pixel if command.mode == Output.ADD else groups,
+            )
+            scalers.add(start, max(cycle, scalers.end + turns), turns)
             if pace > 1:
                 reads = machine.operand_reads[command.operand_bank]
                 reads.add(start, max(cycle, reads.end + groups), groups)

@@ -32,6 +32,10 @@ class Machine:
             (Flow(clock), Flow(clock)) for _ in range(3)
         )
         """The cycles in which these clients have a port of each bank."""
+        self.vector_reads, self.vector_writes = ((Flow(clock), Flow(clock)) for _ in range(2))
+        """The same for the vector unit."""
+        self.scalers, self.vector_beats = Flow(clock), Flow(clock)
+        """The cycles in which the drain multiplies, and those in which the vector unit issues."""
 
     def position(self, wrapped: int) -> int:
         """A command's position in the weight stream."""

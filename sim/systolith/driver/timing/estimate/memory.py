@@ -20,8 +20,8 @@ class Packet:
     bursts: int
     moved: Flow | None
     """Counts a read's beats as they arrive, and a write's as they leave their bank."""
-    rival: Flow | None = None
-    """The drain's writes to the same bank, for which a read waits."""
+    rivals: tuple[Flow, ...] = ()
+    """The other writes to the same bank, for which a read waits."""
     done: Log | None = None
     """Of its unit, if it ends a command."""
 
@@ -79,8 +79,11 @@ class MemoryModel:
             alone = ceil((later - start) / self._beat)
             read, written = min(read, alone), min(written, alone)
         cycles = max(read, written, (read + written) * self._share)
-        if read and (rival := reads[0].rival) and rival.end > start:
-            cycles = max(cycles, read + rival.delay(start, read))
+        if read and (rivals := [rival for rival in reads[0].rivals if rival.end > start]):
+            writing: float = read
+            for rival in rivals:
+                writing += rival.delay(start, writing)
+            cycles = max(cycles, writing)
             if written:
                 spare = int(min(cycles, cycles / self._share - read))
                 written = max(written, min(writes[0].beats, spare))

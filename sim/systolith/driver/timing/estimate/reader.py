@@ -26,10 +26,14 @@ class Reader:
         """The next cycle in which a burst can be requested, or infinity if that is still open."""
 
     def read(
-        self, client: Client, traffic: Traffic, rival: Flow | None = None, done: Log | None = None
+        self,
+        client: Client,
+        traffic: Traffic,
+        rivals: tuple[Flow, ...] = (),
+        done: Log | None = None,
     ) -> None:
         arrived = client.arrived
-        client.packets += [Packet(0, n, bursts, arrived, rival) for n, bursts in traffic.packets]
+        client.packets += [Packet(0, n, bursts, arrived, rivals) for n, bursts in traffic.packets]
         client.packets[-1].done = done
         self._asked.wake()
 

@@ -10,9 +10,20 @@ from systolith.driver.timing.estimate.packets import Traffic, run_traffic
 from systolith.driver.timing.estimate.reader import Reader
 from systolith_hw import timing
 from systolith_hw.config import BURST_BEATS, FETCH_WORDS, QUEUE_WORDS
-from systolith_hw.isa import AWAITED, COMMANDS, Command, Unit, awaited, words_of
+from systolith_hw.instructions import INSTRUCTION_WORDS, MOST_INSTRUCTIONS
+from systolith_hw.isa import AWAITED, COMMANDS, Command, Unit, Vector, awaited, words_of
 
 _Command = TypeVar("_Command", bound=Command)
+_PROGRAM_WORDS = 2 * MOST_INSTRUCTIONS * INSTRUCTION_WORDS
+
+
+def _queued_words(command: Command) -> int:
+    """A VECTOR's instructions go past its queue."""
+    return words_of(command) - (_program_words(command) if isinstance(command, Vector) else 0)
+
+
+def _program_words(command: Vector) -> int:
+    return INSTRUCTION_WORDS * len(command.program)
 
 
 class Start(NamedTuple):
@@ -28,7 +39,7 @@ class Queue(Generic[_Command]):
 
     def __init__(self, clock: Clock, segment: Segment, kind: type[_Command]) -> None:
         self.commands = [command for command in segment.commands if type(command) is kind]
-        self.ends = [0, *accumulate(map(words_of, self.commands))]
+        self.ends = [0, *accumulate(map(_queued_words, self.commands))]
         """The words up to the end of each command, counting the commands from 1."""
         self.dealt, self.taken, self.done = Log(clock), Log(clock), Log(clock)
         self.awaited: list[Log] = []
@@ -57,6 +68,8 @@ class Sequencer:
         """The words that the queues have taken, or would have if they had arrived."""
         self.queues = {unit: Queue(clock, segment, kind) for unit, kind in COMMANDS.items()}
         self.blocked = {unit: Flow(clock) for unit in Unit}
+        self.programs = Log(clock)
+        """When the last instruction of each VECTOR was dealt."""
         for queue in self.queues.values():
             queue.awaited = [self.queues[unit].done for unit in AWAITED]
         issued = dict.fromkeys(Unit, 0)
@@ -86,7 +99,7 @@ class Sequencer:
             follows = not follows and reader.opens <= client.requested.end
 
     def deal(self, reader: Reader) -> Process:
-        arrived, dealt, cycle = reader.commands.arrived, self._dealt, 0.0
+        cycle, program_ends = 0.0, [0]
         for command in self._segment.commands:
             queue = self.queues[command.unit]
             number = len(queue.dealt.cycles)
@@ -96,15 +109,38 @@ class Sequencer:
             holder, late, room = bisect_left(queue.ends, word), words, 0.0
             if holder > 1:
                 moved = word - queue.ends[holder - 1]
-                if early := words - (late := min(words, moved)):
-                    dealt.add(cycle, cycle + early, early)
+                self._early(cycle, words - (late := min(words, moved)))
                 room = (yield from queue.taken.when(holder - 1)) + timing.turnaround(moved)
-            end = max(cycle + words, room)
-            dealt.add(end - late, end, late)
+            cycle = yield from self._words(reader, command.unit, cycle + words, late, room)
+            queue.dealt.add(cycle)
+            if isinstance(command, Vector):
+                words = _program_words(command)
+                program_ends.append(program_ends[-1] + words)
+                word = program_ends[-1] - _PROGRAM_WORDS
+                late, room = words, 0.0
+                if holder := bisect_left(program_ends, word):
+                    self._early(
+                        cycle, words - (late := min(words, word - program_ends[holder - 1]))
+                    )
+                    room = (yield from queue.done.when(holder)) + late
+                cycle = yield from self._words(reader, command.unit, cycle + words, late, room)
+                self.programs.add(cycle)
 
-            while arrived.total < dealt.total:
-                yield arrived
-            ready = max(cycle + words, arrived.when(dealt.total) + timing.DEAL)
-            if room > ready:
-                self.blocked[command.unit].add(ready, room, room - ready)
-            queue.dealt.add(cycle := max(ready, room))
+    def _early(self, cycle: float, words: int) -> None:
+        """The words that have room at once."""
+        if words:
+            self._dealt.add(cycle, cycle + words, words)
+
+    def _words(
+        self, reader: Reader, unit: Unit, earliest: float, words: int, room: float
+    ) -> Waiting[float]:
+        """Deals words of which the last has `room` from some cycle. Gives that one's cycle."""
+        arrived, dealt = reader.commands.arrived, self._dealt
+        end = max(earliest, room)
+        dealt.add(end - words, end, words)
+        while arrived.total < dealt.total:
+            yield arrived
+        ready = max(earliest, arrived.when(dealt.total) + timing.DEAL)
+        if room > ready:
+            self.blocked[unit].add(ready, room, room - ready)
+        return max(ready, room)

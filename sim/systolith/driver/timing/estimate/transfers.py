@@ -27,7 +27,8 @@ def load(machine: Machine) -> Process:
         start = (yield from queue.start()).cycle
         yield start + timing.TRANSFER_BURST
         traffic = transfer_traffic(command, grain)
-        reader.read(reader.loads, traffic, machine.drain_writes[command.bank], queue.done)
+        rivals = (machine.drain_writes[command.bank], machine.vector_writes[command.bank])
+        reader.read(reader.loads, traffic, rivals, queue.done)
         bursts += traffic.bursts
         last = last_run(command).bursts
         taken = yield from _split(reader.loads, bursts - last)
