@@ -113,6 +113,23 @@ def test_tosa_idioms_become_layers(seed):
     assert product == ["reshape", "fully_connected", "reshape"] or "slice" in product
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("zero_points", [(0, 0), (5, 0), (0, 127), (127, 3)])
+def test_a_product_loses_its_zero_points(zero_points, dtype):
+    builder = chain(ops.Reshape((2, 9, 4)), ops.Transpose((0, 2, 1)), dtype=dtype)
+    builder.add("product", ops.IntMatMul(*zero_points), "n0", "n1")
+    graph = lowered(builder, "product")
+    (product,) = (node for node in graph.nodes if graph.macs(node))
+    assert (product.name, product.operator) == ("product", ops.IntMatMul())
+    large = [
+        node.operator.kind for node in graph.nodes if graph.tensors[node.output].shape[1:] == (9, 9)
+    ]
+    assert large == [
+        "matmul",
+        *["add"] * (2 if dtype == np.uint8 else np.count_nonzero(zero_points)),
+    ]
+
+
 def test_a_new_tensor_never_takes_the_name_of_one_that_was_dropped():
     builder = chain(CONV, dtype=np.uint8)
     builder.add("x:int8", ops.Cast(np.dtype(np.int8)), "x")

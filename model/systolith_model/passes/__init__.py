@@ -34,6 +34,8 @@ def lower(graph: Graph) -> Graph:
     """
     join = partial(simplify.simplify, rules=_JOINING, taken=graph.tensors)
     joined = join(drop_dead_nodes(graph.with_explicit_state()))
+    # After the products that can be layers have become those, which keep their zero points.
+    joined = join(apply_rule(joined, expand.remove_zero_points, graph.tensors))
     joined = choose_layouts(joined, join, graph.tensors, exact=True)
     # Last, so that each phase inherits the rescale and the clamp that have joined the layer.
     lowered = apply_rule(joined, expand.split_transpose_conv, graph.tensors)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from systolith_model import operators as ops
-from systolith_model.graph import Node
-from systolith_model.operators.checks import INT8
+from systolith_model.graph import Node, Operator
+from systolith_model.operators.checks import INT8, INT32
 from systolith_model.passes.rewriting import Context
 
 
@@ -26,6 +26,43 @@ def matmul_to_fully_connected(context: Context, node: Node) -> list[Node] | None
         node.operator.b_zero_point,
     )
     return [replace(node, operator=layer, inputs=node.inputs[:1])]
+
+
+def remove_zero_points(context: Context, node: Node) -> list[Node] | None:
+    """The array's run-time weights have none, so a product's are made up for afterwards.
+
+    Over K terms, `sum((a - p) * (b - q)) = sum(a * b) - q * sum(a) - p * (sum(b) - K * q)`. That
+    holds in int32 too, where sums wrap.
+    """
+    operator = node.operator
+    if not isinstance(operator, ops.IntMatMul) or operator == ops.IntMatMul():
+        return None
+    (a, b), p, q = node.inputs, operator.a_zero_point, operator.b_zero_point
+    nodes: list[Node] = []
+
+    def step(stem: str, operator: Operator, *operands: str | int) -> str:
+        stem = f"{node.name}:{stem}"
+        inputs = [
+            x if isinstance(x, str) else context.constant(stem, np.array(x).astype(INT32))
+            for x in operands
+        ]
+        nodes.append(context.step(stem, operator, *inputs))
+        return nodes[-1].output
+
+    terms = []
+    for stem, name, axis, factor in (("rows", a, 2, -q), ("columns", b, 1, -p)):
+        if factor:
+            wide = step(f"{stem}_int32", ops.Cast(INT32), name)
+            total = step(f"{stem}_sum", ops.Reduce("sum", (axis,), keep_dims=True), wide)
+            terms.append(step(f"{stem}_term", ops.Elementwise("mul"), total, factor))
+    if p and q:
+        both = context.tensor(a).shape[2] * p * q
+        terms[1] = step("columns_offset", ops.Elementwise("add"), terms[1], both)
+    result = step("product", ops.IntMatMul(), a, b)
+    nodes[-1] = replace(node, operator=ops.IntMatMul(), output=result)
+    for term in terms:
+        result = step("corrected", ops.Elementwise("add"), result, term)
+    return [*nodes[:-1], replace(nodes[-1], output=node.output)]
 
 
 @dataclass(frozen=True)

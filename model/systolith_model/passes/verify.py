@@ -16,6 +16,8 @@ def verify_lowered(graph: Graph) -> None:
     - A node with only constant inputs is a layer or a matrix product. Any other has been computed.
     - There is no integer transposed convolution.
     - No integer layer, integer matrix product or rescale reads uint8.
+    - No integer matrix product has a zero point. Nodes after it add a term for each row and one
+      for each column instead, from the sums of its operands.
     - No transpose follows a transpose, and no change between uint8 and int8 follows another.
     """
     if faults := list(_faults(graph.with_explicit_state())):
@@ -35,6 +37,8 @@ def _faults(graph: Graph) -> Iterator[str]:
             yield f"{where} is a transposed convolution"
         if isinstance(operator, ops.IntLayer | ops.IntMatMul | ops.Rescale):
             yield from (f"{where} reads uint8" for tensor in inputs if tensor.dtype == UINT8)
+        if isinstance(operator, ops.IntMatMul) and operator != ops.IntMatMul():
+            yield f"{where} has a zero point"
         if isinstance(operator, ops.Transpose | ops.Recenter):
             if kinds.get(node.inputs[0]) is type(operator):
                 yield f"{where} follows another {operator.kind}"
