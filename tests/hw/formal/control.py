@@ -1,13 +1,13 @@
 """The register port, the life of a job, and the order in which commands may start."""
 
-from amaranth import Cat, Const, Mux, signed
+from amaranth import Cat, Const, Mux, Signal, signed
 
 from systolith.regress.configs import SMALL
 from systolith_hw import isa
 from systolith_hw.compute.tiles import TileWalker
 from systolith_hw.config import FETCH_WORDS
 from systolith_hw.control.controller import Controller
-from systolith_hw.control.queue import CommandQueue
+from systolith_hw.control.queue import PREFIX_WORD, CommandQueue
 from systolith_hw.control.sequencer import Sequencer
 from systolith_hw.registers import IDENTITY, REGISTERS, Fault
 from tests.hw.formal.proof import Proof, taken
@@ -96,38 +96,52 @@ def dependencies():
     # How far each count would still have to go if it never wrapped, which the manual limits.
     half, met = 2 ** (isa.WAIT_BITS - 1), Const(1)
     waiting = ~queue.empty & ~commands.valid
-    for index, unit in enumerate(isa.AWAITED):
-        lacking = p.free(signed(isa.WAIT_BITS + 1))
-        awaited = (queue.counts[index] + lacking)[: isa.WAIT_BITS]
+    for index, unit in enumerate(isa.AWAITED[:-1]):
+        lacking, count = p.free(signed(isa.WAIT_BITS + 1)), queue.counts[unit.name.lower()]
+        awaited = (count + lacking)[: isa.WAIT_BITS]
         p.assume((lacking > -half) & (lacking <= half))
         p.assume(awaited == command[f"after_{unit.name.lower()}"])
         p.prove(queue.unmet[index] == p.past(waiting & (lacking > 0)))
-        p.cover(queue.starting & queue.unmet[index] & (queue.counts[index] < awaited))
+        p.cover(queue.starting & queue.unmet[index] & (count < awaited))
         met &= lacking <= 0
+
+    # A word is a PREFIX only where a command could begin. What it asks for stays in force.
+    size, fifo = isa.words_of(isa.Load), p["fifo"]
+    leaving, prefix = fifo.r_en & fifo.r_rdy, Signal()
+    assembled = p.counter(2, up=leaving & ~prefix, down=size * taken(commands))
+    opcode, word = fifo.r_data[: isa.OPCODE_BITS], PREFIX_WORD(fifo.r_data[: PREFIX_WORD.size])
+    p.m.d.comb += prefix.eq(leaving & (assembled == 0) & (opcode == isa.PREFIX))
+    vectors = Signal(isa.VECTOR_WAIT_BITS)
+    p.m.d.sync += vectors.eq(Mux(prefix, word.after_vector, vectors))
+    p.prove(queue.unmet[-1] == p.past(waiting & (queue.counts.vector < vectors)))
+    p.prove(queue.empty == (assembled != size))
+    p.cover(queue.starting & queue.unmet[-1], prefix & vectors.any() & p.past(taken(commands)))
+    met &= queue.counts.vector >= vectors
 
     legal = command.length.any() & command.runs.any() & command.planes.any()
     p.prove(p.stream(commands))
     p.prove((commands.valid & ~p.past(commands.valid)) == p.past(waiting & met & legal))
     p.prove(queue.illegal == p.past(~queue.empty & ~legal))
 
-    size = isa.words_of(isa.Load)
-    words = p.counter(8, up=taken(queue.words), down=size * taken(commands))
+    words = p.counter(8, up=taken(queue.words), down=size * taken(commands) + prefix)
     unfinished = p.counter(isa.WAIT_BITS, up=taken(commands), down=queue.unit.done)
     p.prove(queue.count == p.counter(isa.WAIT_BITS, up=queue.unit.done, down=0))
     p.prove(words >= size, when=commands.valid)
     p.prove(queue.idle == ((words == 0) & (unfinished == 0)))
 
-    p.never_overflows(p["fifo"])
+    p.never_overflows(fifo)
 
     filled = p["filled"]
     p.lemma(filled & (filled + 1) == 0)
     p.lemma(~queue.empty, when=commands.valid)
-    p.lemma(words == p["fifo"].level + sum(filled))
+    p.lemma((assembled == sum(filled)) & (vectors == p["after_vector"]))
+    p.lemma(words == fifo.level + assembled)
     p.lemma(unfinished == (p["taken"] - queue.count)[: isa.WAIT_BITS])
     p.cover(queue.illegal, queue.idle & (queue.count == 2), taken(commands) & (words > size))
     # A comparison that forgets that the counts wrap.
     p.bug(
-        commands.valid.eq(1), when=queue.unmet[0] & waiting & (queue.counts[0] > command.after_load)
+        commands.valid.eq(1),
+        when=queue.unmet[0] & waiting & (queue.counts.load > command.after_load),
     )
     return p
 
@@ -142,7 +156,12 @@ def command_fetch():
     p.assume(coming != 0, when=arriving)
     p.prove(coming + p["fetched"].level <= FETCH_WORDS)
     p.prove(p["fetched"].w_rdy, when=arriving)
-    p.prove(sum(queue.words.valid for queue in p["queues"].values()) <= 1)
+    p.prove(sum(queue.words.valid for queue in p["queues"].values()) + unit.program.valid <= 1)
+    # The command after a PREFIX goes to the queue that the PREFIX went to, or is illegal.
+    target, prefixed = p["target"], p["prefixed"]
+    p.prove(target & ~p.past(target) == 0, when=p.past(prefixed))
+    p.lemma((p["words_left"] == 0) & (p["program_left"] == 0), when=prefixed)
+    p.cover(taken(unit.program), p.past(prefixed) & ~prefixed & target.any())
     p.lemma(p["reserved"] == coming + p["fetched"].level)
     p.lemma(sum(p["target"]) <= 1)
     p.lemma(p["reserved"] <= FETCH_WORDS)
