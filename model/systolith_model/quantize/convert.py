@@ -219,11 +219,11 @@ def _layer(
     fields |= {"stride": layer.stride, "padding": layer.padding}
     if isinstance(layer, Conv2d):
         return IntConv2d(**fields, dilation=layer.dilation, groups=layer.groups)
-    fields["weights"] = _ungrouped(fields["weights"], layer.groups)
+    fields["weights"] = ungrouped(fields["weights"], layer.groups)
     return IntTransposeConv2d(**fields)
 
 
-def _ungrouped(weights: Array, groups: int) -> Array:
+def ungrouped(weights: Array, groups: int) -> Array:
     """The same layer as one group, with zeros from each input to the other groups' outputs."""
     outputs, height, width, depth = weights.shape
     check_shape((outputs, height, width, groups * depth), "its kernel as one group")

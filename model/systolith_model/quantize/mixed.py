@@ -23,12 +23,13 @@ _PROBE_MACS = 2e11
 _NOISE_FLOOR = 0.9
 
 
-class _Judge:
+class Judge:
     """Compares a graph's scores with the int8 graph's, before any softmax or argmax hides them."""
 
-    def __init__(self, graph: Graph, samples: Samples) -> None:
+    def __init__(self, graph: Graph, samples: Samples, scores_of: Graph | None = None) -> None:
+        """`scores_of` is the graph as it was before its softmax was spelled out."""
         self._samples = samples
-        self._names = [_scores_behind(graph, name) for name in graph.outputs]
+        self._names = [_scores_behind(scores_of or graph, name) for name in graph.outputs]
         self._expected = self._scores(graph)
 
     def error(self, graph: Graph) -> float:
@@ -77,30 +78,41 @@ def choose_widths(
     order = np.random.default_rng(abs(seed)).permutation(runs)
     judging = select(graph, samples, order[:held])
     fitting = select(graph, samples, order[held:])
-    judge = _Judge(graph, judging)
+    judge = Judge(graph, judging)
     everything = narrow(graph, candidates, fitting, effort and QUICK, seed)
     savings = _savings(graph, install(graph, everything), layer_cycles)
     layers = [node for node in everything if savings[node] > 0]
 
     probes = max(int(_PROBE_MACS / max(graph_macs(graph) * len(layers), 1)), 1)
-    probe = _Judge(graph, select(graph, judging, slice(probes)))
+    probe = Judge(graph, select(graph, judging, slice(probes)))
     harm = {node: probe.error(install(graph, {node: everything[node]})) ** 2 for node in layers}
     # Any change at all makes the activations round differently, and that part does not add up.
     floor = _NOISE_FLOOR * min(harm.values(), default=0)
     layers.sort(key=lambda node: (harm[node] - floor) / savings[node])
 
+    def narrowed(count: int) -> Graph:
+        return install(graph, narrow(graph, layers[:count], fitting, effort, seed))
+
+    return most_within(narrowed, len(layers), judge, budget=budget, of=len(everything))
+
+
+def most_within(
+    narrowed: Callable[[int], Graph], most: int, judge: Judge, *, budget: float, of: int
+) -> Graph:
+    """The graph with the largest count of narrowed layers, up to `most`, that meets the budget."""
+
     @cache
     def attempt(count: int) -> tuple[Graph, float]:
-        candidate = install(graph, narrow(graph, layers[:count], fitting, effort, seed))
+        candidate = narrowed(count)
         return candidate, judge.error(candidate)
 
-    good, bad = 0, len(layers) + 1
+    good, bad = 0, most + 1
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if attempt(middle)[1] <= budget else (good, middle)
     result, error = attempt(good)
     note = (
-        f"{good} of {len(everything)} int8 layers were given 4-bit weights, for an error of "
+        f"{good} of {of} int8 layers were given 4-bit weights, for an error of "
         f"{error:.3f} against a budget of {budget:g}"
     )
     return replace(result, assumptions=(*result.assumptions, note))

@@ -115,4 +115,4 @@ def _compute(workload: Workload) -> Outcome:
 def _save_model(workload: Workload, path: Path) -> None:
     with folder.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    write_tflite(workload.quantized, path)
+    write_tflite(workload.savable or workload.quantized, path)

@@ -18,7 +18,7 @@ from systolith_model.errors import blame
 from systolith_model.formats import check_tflite
 from systolith_model.graph import Array, Graph
 from systolith_model.passes import lower
-from systolith_model.quantize import is_float
+from systolith_model.quantize import is_float, spell_floats
 from systolith_model.quantize.samples import Samples, select
 
 _WEIGHT_BITS: dict[str, Literal[4, 8, "auto"]] = {"4": 4, "8": 8, "auto": "auto"}
@@ -43,6 +43,8 @@ class Workload:
     sequence: Sequence[Samples]
     """The inputs of each run. Only a graph with state has more than one."""
     assumptions: tuple[str, ...]
+    savable: Graph | None = None
+    """For `--save-tflite`: `quantized` before its float operators were spelled out."""
 
     @property
     def inputs(self) -> Samples:
@@ -87,21 +89,25 @@ def prepare(
     quantizer = partial(
         quantize_with_state, source, seed=options.seed, rewrite=options.rewrite, keep_float=spared
     )
+    weight_bits, saves = _WEIGHT_BITS.get(str(options.weight_bits)), options.save_tflite is not None
     # Fitting weights is many small products, on which BLAS's threads mostly wait for each other.
     with threadpool_limits(1):
-        if options.save_tflite is not None:
+        if saves:
             first = select(source, calibration or values, slice(1))
-            _rehearse_saving(source, partial(quantizer, inputs=first), options)
+            _rehearse_saving(source, partial(quantizer, inputs=first, savable=True), options)
         quantized = quantizer(
-            weight_bits=_WEIGHT_BITS.get(str(options.weight_bits)),
+            weight_bits=weight_bits,
             calibration=calibration,
             inputs=values,
             error_budget=options.error_budget,
             layer_cycles=partial(_layer_cycles, hardware),
+            savable=saves,
         )
+    savable = quantized if saves else None
+    quantized = spell_floats(savable, source, weight_bits) if savable else quantized
     graph = lower(quantized)
     notes = (*graph.assumptions, *assumptions, *more)
-    return Workload(options, hardware, source, quantized, graph, sequence, notes)
+    return Workload(options, hardware, source, quantized, graph, sequence, notes, savable)
 
 
 def _calibration(source: Graph, options: Options) -> tuple[dict[str, Array] | None, list[str]]:

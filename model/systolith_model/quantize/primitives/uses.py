@@ -1,0 +1,84 @@
+"""What a graph goes on to do with each result, which decides how that is computed."""
+
+from collections import defaultdict
+
+from systolith_model import operators as ops
+from systolith_model.graph import Graph, Node
+
+_DECODERS = (
+    ops.ArgMax,
+    ops.ArgSort,
+    ops.CumulativeSum,
+    ops.DecodeBoxes,
+    ops.Gather,
+    ops.GatherND,
+    ops.NonMaxSuppression,
+    ops.ScatterND,
+    ops.YoloDecode,
+)
+_MAGNIFYING = ("div", "exp", "log", "pow", "reciprocal", "rsqrt", "sqrt", "sin", "cos")
+"""These can turn a small absolute error in their input into a large one."""
+
+
+class Uses:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._readers: dict[str, list[Node]] = defaultdict(list)
+        self._before_layer: set[str] = set()
+        self._magnified: set[str] = set()
+        self._finished = set(graph.outputs)
+        for node in reversed(graph.nodes):
+            for name in node.inputs:
+                self._readers[name].append(node)
+            is_layer = graph.macs(node) and not node.on_host
+            if is_layer or node.output in self._before_layer:
+                self._before_layer.update(node.inputs)
+            if node.output in self._finished and not _decodes(node):
+                self._finished.update(node.inputs)
+            passes_on = not is_layer and not isinstance(node.operator, ops.Normalize | ops.Softmax)
+            if node.operator.kind in _MAGNIFYING:
+                self._magnified.update(node.inputs[node.operator.kind == "div" :])
+            if passes_on and node.output in self._magnified:
+                self._magnified.update(node.inputs)
+        self._decoded: set[str] = set()
+        for node in graph.nodes:
+            if node.output not in self._before_layer and not graph.macs(node):
+                if _decodes(node) or not self._decoded.isdisjoint(node.inputs):
+                    self._decoded.add(node.output)
+
+    def is_decoding(self, node: Node) -> bool:
+        """Whether it comes after the last layer, where the host has to finish the work anyway."""
+        if self._graph.macs(node) or node.output in self._before_layer:
+            return False
+        return node.output in self._decoded or node.output not in self._finished
+
+    def needs_precision(self, node: Node) -> bool:
+        return node.output not in self._before_layer or node.output in self._magnified
+
+    def is_residual(self, node: Node) -> bool:
+        """Whether it is a sum that a normalization reads."""
+        if node.operator != ops.Elementwise("add"):
+            return False
+        return any(isinstance(x.operator, ops.Normalize) for x in self._readers[node.output])
+
+    def is_attention(self, node: Node) -> bool:
+        """Whether it is a softmax whose rows are only the left factors of matrix products."""
+        assert isinstance(node.operator, ops.Softmax)
+        shape = self._graph.tensors[node.output].shape
+        along_rows = node.operator.axis % len(shape) == len(shape) - 1
+        return along_rows and not node.operator.log and self._is_left_factor(node.output, shape[-1])
+
+    def _is_left_factor(self, name: str, length: int) -> bool:
+        graph = self._graph
+        if name in graph.outputs or graph.tensors[name].shape[-1] != length:
+            return False
+        return all(
+            self._is_left_factor(reader.output, length)
+            if isinstance(reader.operator, ops.Reshape)
+            else isinstance(reader.operator, ops.MatMul) and reader.inputs[1] != name
+            for reader in self._readers[name]
+        ) and not any(reader.on_host for reader in self._readers[name])
+
+
+def _decodes(node: Node) -> bool:
+    return node.on_host or isinstance(node.operator, _DECODERS)

@@ -1,0 +1,97 @@
+"""Quantizes a float graph without calibration: each product finds its scales as it runs."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cache
+
+from systolith_model import operators as ops
+from systolith_model.graph import Graph, Node
+from systolith_model.passes.rewriting import Context, apply_rule
+from systolith_model.quantize.mixed import Judge, LayerCycles, most_within
+from systolith_model.quantize.primitives import spell_out
+from systolith_model.quantize.primitives.layers import Layers
+from systolith_model.quantize.samples import Samples
+
+_WEIGHTED = ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d
+
+
+def needs_run_time_scales(graph: Graph, *, calibrated: bool) -> bool:
+    """Whether a folded float graph has attention, recurrence, normalization or weights in blocks.
+
+    With calibration data, normalization alone does not count in a convolutional network.
+    """
+    operators = [node.operator for node in graph.nodes]
+    if any(isinstance(x, ops.MatMul | ops.WeightOnlyFullyConnected) for x in operators):
+        return True
+    if calibrated and any(isinstance(x, ops.Conv2d) for x in operators):
+        return _is_recurrent(graph)
+    return any(isinstance(x, ops.Normalize) for x in operators) or _is_recurrent(graph)
+
+
+def _is_recurrent(graph: Graph) -> bool:
+    """One matrix serves several steps in turn, or the graph is one step with its gates."""
+    depths: dict[str, int] = {}
+    steps: set[tuple[bytes, int]] = set()
+    for node in graph.nodes:
+        depth = depths[node.output] = 1 + max(depths.get(name, 0) for name in node.inputs)
+        if isinstance(node.operator, ops.FullyConnected):
+            steps.add((node.operator.weights[0].tobytes(), depth))
+    if max(Counter(row for row, _ in steps).values(), default=0) > 2:
+        return True
+    kinds = {node.output: node.operator.kind for node in graph.nodes}
+    products = (node.inputs for node in graph.nodes if node.operator.kind == "mul")
+    gated = any(kinds.get(name) == "tanh" for pair in products for name in pair)
+    return bool(steps) and gated and "sigmoid" in kinds.values()
+
+
+def with_run_time_scales(graph: Graph, bits: int | None) -> Graph:
+    """Without `bits`, float weights get 4, and integer ones keep their width."""
+    graph = _fold_norms(graph)
+    narrow = frozenset(() if bits else (node.name for node in _weighted(graph)))
+    return spell_out(graph, coarse=True, layers=Layers(bits, narrow))
+
+
+def with_chosen_widths(
+    graph: Graph, samples: Samples, *, budget: float, layer_cycles: LayerCycles | None
+) -> Graph:
+    """4 bits for as many layers as the budget allows, starting with those that save the most."""
+    graph, layers = _fold_norms(graph), Layers()
+
+    @cache
+    def narrowed(names: frozenset[str]) -> Graph:
+        return spell_out(graph, coarse=True, layers=replace(layers, narrow=names))
+
+    candidates = _weighted(graph)
+    wide, savings = narrowed(frozenset()), {node.name: graph.macs(node) for node in candidates}
+    if layer_cycles:
+        before, after = layer_cycles(wide), layer_cycles(narrowed(frozenset(savings)))
+        savings = {name: before.get(name, 0) - after.get(name, 0) for name in savings}
+    names = sorted((name for name in savings if savings[name] > 0), key=lambda x: -savings[x])
+    return most_within(
+        lambda count: narrowed(frozenset(names[:count])),
+        len(names),
+        Judge(wide, samples, scores_of=graph),
+        budget=budget,
+        of=len(candidates),
+    )
+
+
+def _weighted(graph: Graph) -> Collection[Node]:
+    return [x for x in graph.nodes if isinstance(x.operator, _WEIGHTED) and not x.on_host]
+
+
+def _fold_norms(graph: Graph) -> Graph:
+    return apply_rule(graph, _fold_norm)
+
+
+def _fold_norm(context: Context, node: Node) -> list[Node] | None:
+    """A normalization's scale and offset join the weights of every layer that reads it."""
+    layer, found = node.operator, context.source(node.inputs[0], ops.Affine)
+    if not (isinstance(layer, ops.FullyConnected) and found) or node.on_host or found[0].on_host:
+        return None
+    earlier, affine = found
+    if not context.source(earlier.inputs[0], ops.Normalize):
+        return None
+    joined = ops.FullyConnected(layer.weights * affine.scale, layer.execute(affine.offset))
+    return [replace(node, operator=joined, inputs=earlier.inputs)]
