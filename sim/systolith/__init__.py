@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from systolith.api import compile_graph, evaluate, inspect, run, run_layer, setup
+    from systolith.api import compile_graph, evaluate, generate, inspect, run, run_layer, setup
     from systolith.compiled import CompiledGraph
     from systolith.device import Device, Memory
     from systolith.errors import HardwareError, InputError, ToolError
@@ -25,6 +25,7 @@ __all__ = [
     "ToolError",
     "compile_graph",
     "evaluate",
+    "generate",
     "inspect",
     "run",
     "run_layer",

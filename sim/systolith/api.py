@@ -1,7 +1,7 @@
 """The functions behind the commands. Their keywords are the fields of `Options`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TextIO
 
 from systolith import driver
 from systolith.compiled import CompiledGraph
@@ -21,6 +21,7 @@ from systolith.runs.single_layer import layer_graph
 from systolith.runs.workload import Workload, prepare
 from systolith_hw.config import Config
 from systolith_model.errors import blame, require
+from systolith_model.language import names_language_model, require_language_packages
 
 _FOR_RUNS = (
     *("backend", "verilog", "stalls", "out", "dump", "trace", "save_tflite"),
@@ -33,6 +34,27 @@ def run(graph: FilePath, **options: Any) -> Result:
     workload = workload_for(graph, _checked(options, graph))
     with blame(file=str(graph)):
         return run_workload(workload)
+
+
+def generate(
+    model: FilePath,
+    prompt: str,
+    tokens: int = 16,
+    *,
+    chat: bool = False,
+    system: str | None = None,
+    temperature: float = 0.0,
+    ignore_eos: bool = False,
+    stream: TextIO | None = None,
+    **options: Any,
+) -> Result:
+    """Write text with a language model, as `systolith generate` does. `stream` gets it at once."""
+    chosen = _checked(options, model)
+    require_language_packages()
+    from systolith.generation import generate, request
+
+    wanted = request.Request(prompt, tokens, chat, system, temperature, ignore_eos)
+    return generate.generate(model, wanted, chosen, stream)
 
 
 def run_layer(
@@ -77,14 +99,26 @@ def run_layer(
     )
 
 
-def evaluate(graph: FilePath, data: Data, *, confirm: int = 0, **options: Any) -> Result:
-    """Measure accuracy or error on `data`, and check its first `confirm` samples on the RTL."""
+def evaluate(
+    graph: FilePath, data: Data, *, confirm: int = 0, context: int | None = None, **options: Any
+) -> Result:
+    """Measure accuracy or error on `data`, and check its first `confirm` samples on the RTL.
+
+    A language model gets the perplexity of a text file, whose samples have `context` tokens.
+    """
     chosen = _checked(options, graph, data)
     require(chosen.backend != "estimate", "--backend estimate computes no values to evaluate")
     confirm = parse_number("--confirm", confirm, int) or 0
     require(confirm >= 0, f"--confirm must be 0 or more, not {confirm}")
     require(not confirm or chosen.uses_rtl, "--confirm needs --backend verilator or icarus")
     require(chosen.input is None, "the inputs of an evaluation come from --data, not --input")
+    if names_language_model(graph):
+        require_language_packages()
+        from systolith.generation import perplexity
+
+        context = parse_number("--context", context, int)
+        return perplexity.evaluate(graph, data, context, confirm, chosen)
+    require(context is None, "--context is for a language model")
     hardware = choose_hardware(chosen)
     given = inputs.load(data, "--data")
     source = load_graph(graph_path(graph), chosen, given.shape_choices(stacked=True))

@@ -23,6 +23,11 @@ RTL_BACKENDS = ("verilator", "icarus")
 BACKENDS = (*RTL_BACKENDS, "golden", "reference", "estimate")
 WEIGHT_BITS = ("4", "8", "auto")
 FITS = ("crop", "stretch", "pad")
+FOR_GRAPHS_ONLY = (
+    *("weights", "input", "input_shape", "set", "set_file", "outputs", "save_tflite", "dump"),
+    *("mean", "std", "fit", "bgr", "calibration", "error_budget", "keep_float"),
+)
+"""The options that a language model does not take."""
 
 _READ = ("weights", "input", "set_file", "calibration", "config", "energy")
 """The options that may name a file to read."""

@@ -12,25 +12,34 @@ LOG_SECONDS = 20
 
 
 @contextmanager
-def show_progress(title: str, total: int, unit: str, *, enabled: bool) -> Iterator[Advance]:
-    """A bar on a terminal. A log gets a line now and then instead."""
+def show_progress(
+    title: str, total: int, unit: str, *, enabled: bool, above: Callable[[], str] = str
+) -> Iterator[Advance]:
+    """A bar on a terminal, under the text `above`. A log gets a line now and then instead."""
     if not enabled:
         yield lambda done: None
     elif sys.stderr.isatty():
-        with _bar(title, total, unit) as advance:
+        with _bar(title, total, unit, above) as advance:
             yield advance
     else:
         yield _logger(title, total, unit)
 
 
 @contextmanager
-def _bar(title: str, total: int, unit: str) -> Iterator[Advance]:
-    from rich.console import Console
+def _bar(title: str, total: int, unit: str, above: Callable[[], str]) -> Iterator[Advance]:
+    from rich.console import Console, RenderableType
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+    from rich.text import Text
+
+    class Bar(Progress):
+        def get_renderables(self) -> Iterator[RenderableType]:
+            if text := above():
+                yield Text(text)
+            yield from super().get_renderables()
 
     columns = (title, BarColumn(None), TaskProgressColumn(), f"{{task.completed:,}} {unit}")
     console = Console(stderr=True)
-    with Progress(*columns, TimeRemainingColumn(), "left", console=console, transient=True) as bar:
+    with Bar(*columns, TimeRemainingColumn(), "left", console=console, transient=True) as bar:
         task = bar.add_task(title, total=total)
         # The total is an estimate, which the run may pass.
         yield lambda done: bar.update(task, completed=done, total=max(total, done + 1))

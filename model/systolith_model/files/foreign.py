@@ -13,6 +13,7 @@ _KINDS = {
     ),
     rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": f"it is a PyTorch file, {_PYTORCH}",
     rb"\x80[\x02-\x05]": f"it is a pickle, as PyTorch writes, {_PYTORCH}",
+    rb"GGUF": "it is a language model; give it to `systolith generate`, with --prompt",
     rb"....ET\d\d": f"it is a PyTorch model compiled for ExecuTorch; {EXPORT_FROM_PYTORCH}",
     rb".*^(import|from) torch\b": (
         f"it is the source of a PyTorch module, which is never run; {EXPORT_FROM_PYTORCH}"

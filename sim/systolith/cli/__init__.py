@@ -16,6 +16,7 @@ from systolith.errors import HardwareError, InputError, ToolError, exit_status
 
 COMMANDS = (
     "run",
+    "generate",
     "layer",
     "eval",
     "inspect",

@@ -7,7 +7,7 @@ from systolith.driver.lower import lower
 from systolith.driver.lower.kernels import Layer, MatMul
 from systolith.driver.program import LayerSummary, Program, Segment
 from systolith_model.graph import Graph, Node, TensorType
-from systolith_model.operators import IntMatMul
+from systolith_model.operators import BlockWeights, IntMatMul
 
 Types = Mapping[str, TensorType]
 Row = tuple[LayerSummary, bool]
@@ -38,7 +38,9 @@ def summarize_node(node: Node, types: Types) -> LayerSummary:
     operator, operands = node.operator, [types[name] for name in node.inputs]
     macs = operator.macs(types[node.output], *operands)
     bits, kernel = 8 if isinstance(operator, IntMatMul) else None, (1, 1)
-    if (weights := getattr(operator, "weights", None)) is not None:
+    if isinstance(weights := getattr(operator, "weights", None), BlockWeights):
+        bits = weights.bits
+    elif weights is not None:
         kernel = weights.shape[1:3] if weights.ndim == 4 else kernel
         bits = getattr(operator, "weight_bits", 8 * weights.itemsize)
     return LayerSummary(

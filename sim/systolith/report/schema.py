@@ -79,6 +79,9 @@ class Energy(TypedDict):
 class Accuracy(TypedDict):
     top1: NotRequired[float]
     reference_top1: NotRequired[float]
+    perplexity: NotRequired[float]
+    reference_perplexity: NotRequired[float]
+    divergence: NotRequired[float]
     agreement: NotRequired[float]
     samples: int
     confirmed: int
@@ -96,6 +99,25 @@ class OutputErrors(TypedDict):
     against_reference: Difference
     against_targets: Difference | None
     reference_against_targets: Difference | None
+
+
+class Spent(TypedDict):
+    cycles: int
+    starts: int
+    energy_microjoules: float
+    milliseconds: NotRequired[float]
+
+
+class Generation(TypedDict):
+    prompt: str
+    prompt_tokens: int
+    tokens: int
+    text: str | None
+    ended: bool
+    prefill: Spent
+    decode: list[Spent]
+    prompt_tokens_per_second: NotRequired[float]
+    tokens_per_second: NotRequired[float]
 
 
 class Report(TypedDict):
@@ -122,6 +144,7 @@ class Report(TypedDict):
     outputs: list[dict[str, Any]]
     simulation: dict[str, float]
     accuracy: NotRequired[Accuracy]
+    generation: NotRequired[Generation]
     errors: NotRequired[list[OutputErrors]]
     tensors: NotRequired[list[dict[str, Any]]]
     files: NotRequired[list[str]]

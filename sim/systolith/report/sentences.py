@@ -2,7 +2,7 @@
 
 from systolith.device import Memory
 from systolith.report.host import left_out
-from systolith.report.schema import Accuracy, Difference, Energy, OutputErrors, Report
+from systolith.report.schema import Accuracy, Difference, Energy, Generation, OutputErrors, Report
 from systolith.report.text import byte_size, count, dimensions, significant
 from systolith_model.quantize.measure import EXACT
 
@@ -19,6 +19,8 @@ def heading(report: Report) -> str:
 def findings(report: Report) -> list[str]:
     """The totals."""
     total, sentences = report["total"], []
+    if "generation" in report:
+        sentences += _generation(report["generation"], report["clock_mhz"])
     if total["cycles"]:
         sentences.append(_time(report))
     if total["vector_cycles"]:
@@ -44,6 +46,8 @@ def findings(report: Report) -> list[str]:
             sentences.append(_quantization(output["key"], output["snr_db"]))
     if "top1" in report.get("accuracy", {}):
         sentences.append(_accuracy(report["accuracy"]))
+    if "perplexity" in report.get("accuracy", {}):
+        sentences.append(_perplexity(report["accuracy"]))
     for output, errors in zip(report["outputs"], report.get("errors", ()), strict=False):
         is_index = output["scale"] is None and "float" not in output["dtype"]
         sentences.append(_errors(errors, report["accuracy"]["samples"], is_index))
@@ -101,6 +105,40 @@ def _time(report: Report) -> str:
             f"or {total['inferences_per_second']:,.1f} inferences a second"
         )
     return f"{text}. That leaves out {omitted(report)}."
+
+
+def _generation(generation: Generation, clock: float | None) -> list[str]:
+    prefill, decode = generation["prefill"], generation["decode"]
+    prompt = f"The prompt has {count(generation['prompt_tokens'], 'token')}"
+    ending = ", and then the text ends" * generation["ended"]
+    sentences = [f"{prompt}; the model writes {count(generation['tokens'], 'token')}{ending}."]
+
+    def rate(tokens: float | None) -> str:
+        return f", or {significant(tokens)} tokens a second at {clock:g} MHz" if tokens else ""
+
+    if prefill["cycles"]:
+        sentences.append(
+            f"The prompt and the first token take {prefill['cycles']:,} cycles in "
+            f"{count(prefill['starts'], 'start')}"
+            f"{rate(generation.get('prompt_tokens_per_second'))}."
+        )
+    if cycles := sorted({token["cycles"] for token in decode} - {0}):
+        spread = f" to {cycles[-1]:,}" * (len(cycles) > 1)
+        sentences.append(
+            f"Each later token takes {cycles[0]:,}{spread} cycles and an estimated "
+            f"{significant(decode[0]['energy_microjoules'])} microjoules"
+            f"{rate(generation.get('tokens_per_second'))}."
+        )
+    return sentences
+
+
+def _perplexity(accuracy: Accuracy) -> str:
+    return (
+        f"Perplexity on {count(accuracy['samples'], 'token')}: {accuracy['perplexity']:.2f}; "
+        f"the file as it is scores {accuracy['reference_perplexity']:.2f}. They choose the same "
+        f"token for {accuracy['agreement']:.2%}, with a mean Kullback-Leibler divergence of "
+        f"{accuracy['divergence']:.4f}."
+    )
 
 
 def _quantization(output: str, ratio: float) -> str:

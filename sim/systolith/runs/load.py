@@ -9,6 +9,7 @@ from systolith.runs import inputs
 from systolith_model.errors import InputError, blame, require
 from systolith_model.files import read_bytes
 from systolith_model.files.foreign import EXPORT_FROM_PYTORCH
+from systolith_model.files.hub import GRAPH_SUFFIXES, local_path, only
 from systolith_model.formats import ReadOptions, read_graph
 from systolith_model.formats.source import Source
 from systolith_model.graph import Array, Graph, Shape
@@ -17,7 +18,7 @@ from systolith_model.graph import Array, Graph, Shape
 def graph_path(graph: object) -> Path:
     """From Python, a model itself is often given in place of its file."""
     if isinstance(graph, str | PathLike):
-        return Path(graph)
+        return local_path(graph, lambda files: only(files, *GRAPH_SUFFIXES))
     if any(kind.__module__.partition(".")[0] == "torch" for kind in type(graph).__mro__):
         raise InputError(f"the graph is a PyTorch module, not a file; {EXPORT_FROM_PYTORCH}")
     raise InputError(f"the graph must be the path of a file, not a {type(graph).__name__}")

@@ -1,13 +1,14 @@
 """Runs a workload on its backend, and saves the results."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from systolith import driver
 from systolith.cosim.waves import write_layout
 from systolith.errors import HardwareError
+from systolith.options import Options
 from systolith.report import files, folder, ownership, table
 from systolith.report.build import build_report
 from systolith.report.schema import Report
@@ -35,6 +36,11 @@ class Result:
         """Whether the RTL equals the golden model, or None if no RTL ran."""
         return self.report["match"]
 
+    @property
+    def text(self) -> str | None:
+        """What `generate` wrote. Its `outputs` are the prompt's tokens, the tokens and logits."""
+        return self.report["generation"]["text"] if "generation" in self.report else None
+
     def __str__(self) -> str:
         return table.render(self.report, 120)
 
@@ -47,20 +53,11 @@ def run_workload(
     """Simulates `batches` in place of the workload's input; with none, cycles are estimated.
     `amend` may add to the report before it is saved."""
     options = workload.options
-    with ExitStack() as stack:
-        out = None if options.out is None else Path(options.out)
-        staging = out and stack.enter_context(folder.replacing(out, files.names(options)))
+    with staged(options) as staging:
         if options.save_tflite is not None:
             _save_model(workload, Path(options.save_tflite))
         waves = staging / files.WAVES if staging and options.waves else None
-        try:
-            outcome = _run_backend(workload, batches, waves)
-        except HardwareError as error:
-            if out and waves and waves.exists():
-                write_layout(kept := waves.replace(out / files.FAILED_WAVES))
-                raise HardwareError(f"{error}\nIts waves are in {kept}") from error
-            raise
-
+        outcome = _run_backend(workload, batches, waves)
         measured = workload.requantized and options.backend != "estimate"
         errors = layer_errors(workload.source, workload.graph, workload.inputs) if measured else {}
         report = build_report(workload, outcome, errors)
@@ -75,19 +72,35 @@ def run_workload(
             report["tensors"] = describe_dump(workload, tensors, keys)
         if amend:
             amend(report)
-        if out and staging:
+        if staging:
             archives = {
                 "outputs.npz": {f"output_{index}": value for index, value in enumerate(outputs)},
                 "tensors.npz": {keys[name]: value for name, value in tensors.items()},
             }
             with_trace = options.trace and outcome.program is not None
-            with folder.writing(out):
+            with folder.writing(staging.parent):
                 files.write(staging, report, archives, outcome.timeline, with_trace)
-    if out:
-        failed = {files.FAILED_WAVES, files.FAILED_LAYOUT}
-        for name in failed - ownership.users_files(out, files.REPORT, failed):
-            (out / name).unlink(missing_ok=True)
     return Result(report, outputs, tensors)
+
+
+@contextmanager
+def staged(options: Options) -> Iterator[Path | None]:
+    """The folder in which to write the results, if any. If the RTL fails, its waves are kept."""
+    if options.out is None:
+        yield None
+        return
+    out = Path(options.out)
+    with folder.replacing(out, files.names(options)) as staging:
+        try:
+            yield staging
+        except HardwareError as error:
+            if (waves := staging / files.WAVES).exists():
+                write_layout(kept := waves.replace(out / files.FAILED_WAVES))
+                raise HardwareError(f"{error}\nIts waves are in {kept}") from error
+            raise
+    failed = {files.FAILED_WAVES, files.FAILED_LAYOUT}
+    for name in failed - ownership.users_files(out, files.REPORT, failed):
+        (out / name).unlink(missing_ok=True)
 
 
 def _run_backend(

@@ -1,0 +1,1 @@
+"""Runs a language model, one start of the accelerator for each batch of tokens."""

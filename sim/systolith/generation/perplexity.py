@@ -1,0 +1,116 @@
+"""Judges a language model, as its file defines it and as the hardware runs it, on a text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from systolith.generation.backends import Computed, open_backend
+from systolith.generation.phases import PREFILL, Plan, prepare
+from systolith.generation.report import Tally
+from systolith.generation.request import check_options
+from systolith.generation.results import saving
+from systolith.options import Data, FilePath, Options
+from systolith.progress import show_progress
+from systolith.report.schema import Accuracy
+from systolith.runs.hardware import choose_hardware
+from systolith.runs.runner import Result
+from systolith_model.errors import InputError, blame, require
+from systolith_model.files import read_bytes
+from systolith_model.files.text import decode
+from systolith_model.graph import Array
+from systolith_model.language import read_model
+from systolith_model.language.decoder import Batch
+
+CONTEXT = 256
+_LARGEST_LOGARITHM = 700
+"""JSON has no infinity."""
+
+
+def evaluate(
+    name: FilePath, data: Data, context: int | None, confirm: int, options: Options
+) -> Result:
+    """The text is cut into pieces of `context` tokens, each of which starts with an empty cache."""
+    check_options(options)
+    text, hardware, model = _read_text(data), choose_hardware(options), read_model(name)
+    with blame(file=str(name)):
+        most, start = model.dimensions.context, model.tokenizer.encode("")[:1]
+        context = min(CONTEXT, most) if context is None else context
+        require(2 <= context <= most, f"--context must be from 2 to its {most:,}, not {context:,}")
+        pieces = list(_pieces(model.tokenizer.encode(text), start, context))
+        if not pieces:
+            raise InputError("the text has fewer than two tokens", file=str(data))
+        rows, confirm = len(pieces[0]) - 1, min(confirm, len(pieces))
+        plans = {PREFILL: Plan(Batch(rows, 0, every_row=True), [0] * max(confirm, 1))}
+        if options.uses_rtl and not confirm:
+            options = replace(options, backend="golden")
+        (phase,) = prepare(model, plans, options, hardware)
+        (reference,) = prepare(model, plans, replace(options, backend="reference"), hardware)
+
+        tally, scores = Tally([phase]), []
+        with saving(options) as results:
+            with (
+                open_backend([phase], results.waves) as backend,
+                show_progress("Evaluating", len(pieces), "pieces", enabled=options.progress) as bar,
+            ):
+                for number, piece in enumerate(pieces):
+                    tokens = [*piece[:-1], *[0] * (rows + 1 - len(piece))]
+                    counted = number < max(confirm, 1) and not tally.mismatch
+                    outcome = (backend if counted else Computed()).run(phase, 0, tokens, _ignore)
+                    if counted:
+                        tally.add(phase, 0, outcome)
+                    expected = Computed().run(reference, 0, tokens, _ignore)
+                    scores.append(_scores(outcome.outputs[0], expected.outputs[0], piece[1:]))
+                    bar(number + 1)
+            report = tally.report()
+            report["accuracy"] = _accuracy(np.concatenate(scores, axis=1), confirm)
+            results.write(report, {}, tally.timeline())
+    return Result(report, (), {})
+
+
+def _ignore(spent: int) -> None:
+    """The bar counts whole pieces."""
+
+
+def _read_text(data: Data) -> str:
+    if not isinstance(data, str | PathLike):
+        raise InputError("the data for a language model is the path of a text file")
+    text = decode(read_bytes(Path(data)))
+    if "\0" in text:
+        raise InputError("it is not text, which a language model is judged on", file=str(data))
+    return text
+
+
+def _pieces(tokens: Sequence[int], start: Sequence[int], context: int) -> Iterator[list[int]]:
+    """Each token but the first is predicted once. Every piece begins as the model wants it to."""
+    for at in range(0, len(tokens) - 1, context - 1):
+        yield [*(start or tokens[at : at + 1]), *tokens[at + 1 : at + context]]
+
+
+def _scores(found: Array, expected: Array, targets: Sequence[int]) -> Array:
+    """For each target: its surprise for both, their divergence, and whether they agree."""
+    rows = np.arange(len(targets))
+    ours, files = _log_softmax(found[rows]), _log_softmax(expected[rows])
+    divergence = (np.exp(files) * (files - ours)).sum(axis=1)
+    agree = ours.argmax(axis=1) == files.argmax(axis=1)
+    return np.stack([-ours[rows, targets], -files[rows, targets], divergence, agree])
+
+
+def _log_softmax(logits: Array) -> Array:
+    require(np.isfinite(logits).all(), "its logits are NaN or infinite, so its weights are damaged")
+    shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def _accuracy(scores: Array, confirmed: int) -> Accuracy:
+    ours, files, divergence, agreement = scores.mean(axis=1).tolist()
+    return Accuracy(
+        perplexity=float(np.exp(min(ours, _LARGEST_LOGARITHM))),
+        reference_perplexity=float(np.exp(min(files, _LARGEST_LOGARITHM))),
+        divergence=divergence,
+        agreement=agreement,
+        samples=scores.shape[1],
+        confirmed=confirmed,
+    )

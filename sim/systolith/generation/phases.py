@@ -1,0 +1,55 @@
+"""Divides the work into phases. Each has one graph, which runs at several positions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from systolith.options import Options
+from systolith.runs.hardware import Hardware
+from systolith.runs.workload import Workload
+from systolith_model.errors import require
+from systolith_model.language import layers
+from systolith_model.language.decoder import Batch, Decoder, FloatDecoder
+from systolith_model.language.model import LanguageModel
+
+PREFILL, DECODE = "prefill", "decode"
+MOST_ROWS = 32
+"""A batch of this many tokens keeps the array busy for as long as its weights take to come."""
+
+
+class Plan(NamedTuple):
+    batch: Batch
+    positions: Sequence[int]
+    """Of the first token of each run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    name: str
+    positions: Sequence[int]
+    decoder: Decoder
+    workload: Workload
+
+
+def plan(prompt: int, tokens: int) -> dict[str, Plan]:
+    """The prompt's batches are all alike, so the last may repeat a few tokens of the one before."""
+    rows = -(-prompt // -(-prompt // MOST_ROWS))
+    last = prompt - rows
+    plans = {PREFILL: Plan(Batch(rows, last), [*range(0, last, rows), last])}
+    if positions := range(prompt, prompt + tokens - 1):
+        plans[DECODE] = Plan(Batch(1, positions[-1]), positions)
+    return plans
+
+
+def prepare(
+    model: LanguageModel, plans: Mapping[str, Plan], options: Options, hardware: Hardware
+) -> list[Phase]:
+    require(options.backend == "reference", "only --backend reference runs a language model")
+    operators = layers.operators(model, {})
+    phases = []
+    for name, (batch, positions) in plans.items():
+        decoder = FloatDecoder(model, operators, batch).build()
+        graph = decoder.graph
+        workload = Workload(options, hardware, graph, graph, graph, (), ())
+        phases.append(Phase(name, positions, decoder, workload))
+    return phases
