@@ -65,6 +65,11 @@ class Movement:
         moved = Movement.of(loop for axis in permutation for loop in axes[axis])
         return moved if len(moved.loops) <= MAX_RANK else None
 
+    def inverse(self) -> "Movement":
+        strides = [prod(x.size for x in self.loops[at + 1 :]) for at in range(len(self.loops))]
+        pairs = sorted(zip(self.loops, strides, strict=True), key=lambda pair: -pair[0].stride)
+        return Movement.of(Loop(loop.size, stride) for loop, stride in pairs)
+
     def operators(self, shape: Shape) -> list[Operator]:
         """At most one transpose, with reshapes around it, that gives a result of `shape`."""
         if self.in_place:

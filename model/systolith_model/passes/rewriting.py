@@ -90,7 +90,7 @@ def apply_rule(graph: Graph, rule: Rule, taken: Iterable[str] = ()) -> Graph:
         for node, result in zip(graph.nodes, results, strict=True)
         for new in ([node] if result is None else result)
     ]
-    return _rebuild(context, nodes)
+    return rebuild(context, nodes)
 
 
 def apply_rules(graph: Graph, rules: Sequence[Rule], taken: Collection[str] = ()) -> Graph:
@@ -105,10 +105,11 @@ def apply_rules(graph: Graph, rules: Sequence[Rule], taken: Collection[str] = ()
 
 def drop_dead_nodes(graph: Graph) -> Graph:
     """Also drops the constants that nothing reads."""
-    return _rebuild(Context(graph), graph.nodes)
+    return rebuild(Context(graph), graph.nodes)
 
 
-def _rebuild(context: Context, nodes: Sequence[Node]) -> Graph:
+def rebuild(context: Context, nodes: Sequence[Node]) -> Graph:
+    """The graph that has these nodes, less those that no output needs."""
     graph, builder = context.graph, context.builder
     live = dict.fromkeys(graph.outputs)
     for node in reversed(nodes):

@@ -10,6 +10,7 @@ from systolith_model.errors import blame
 from systolith_model.graph import Graph, Node, Operator, Shape
 from systolith_model.operators import Concat, Gather, Pad, Reshape, ResizeNearest, Slice, Transpose
 from systolith_model.passes.axes import BROADCASTING, permuted
+from systolith_model.passes.channels import moved_elements
 from systolith_model.passes.duplicates import share_duplicates
 from systolith_model.passes.movement import movements
 from systolith_model.passes.rewriting import Context, Rule, absorb, apply_rules
@@ -95,12 +96,9 @@ def _repetition(
     if any(new % size for size, new in sizes):
         return None
     resize = ResizeNearest(*(tuple(n * size // new for n in range(new)) for size, new in sizes))
-    moved = places = np.arange(prod(before), dtype=np.uint32).reshape(before)
-    for step in chain:
-        indices = (np.asarray(context.tensor(name).data) for name in step.inputs[1:])
-        with blame(node=step.name):
-            moved = step.operator.execute(moved, *indices)
-    return resize if np.array_equal(moved, resize.execute(places)) else None
+    places = np.arange(prod(before), dtype=np.uint32).reshape(before)
+    same = np.array_equal(moved_elements(context, chain), resize.execute(places))
+    return resize if same else None
 
 
 def skip_reshapes(context: Context, node: Node) -> list[Node] | None:
