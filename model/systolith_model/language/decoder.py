@@ -13,12 +13,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from systolith_model import operators as op
+from systolith_model import operators as ops
 from systolith_model.builder import GraphBuilder
 from systolith_model.errors import require
-from systolith_model.graph import Array, Graph, Operator, Shape
+from systolith_model.graph import Array, Graph, Node, Operator, Shape
 from systolith_model.language.model import EMBEDDING, LanguageModel
+from systolith_model.passes.rewriting import drop_dead_nodes
+from systolith_model.quantize.primitives.emitter import Emitter
+from systolith_model.quantize.primitives.expression import Value, apply
 
 HIDDEN = -(2.0**30)
 """Added to a score, it leaves no probability."""
@@ -75,106 +79,109 @@ class FloatDecoder:
 
     def __init__(self, model: LanguageModel, layers: Mapping[str, Operator], batch: Batch) -> None:
         self._model, self._layers, self._batch = model, layers, batch
-        self._size = model.dimensions
-        self._builder = GraphBuilder(model.name)
+        self._size = size = model.dimensions
+        self._emitter = Emitter(GraphBuilder(model.name))
         self._cached: list[str] = []
+        self._embeddings = self._input("embeddings", (batch.rows, size.width))
+        self._rotations = [
+            self._input(f"rotation.{half}", (batch.rows, 1, 2, size.head_width // 2))
+            for half in ("first", "second")
+        ]
+        self._mask = self._input("mask", (batch.rows, batch.window + batch.rows))
 
     def build(self) -> Decoder:
-        size, (rows, window, every_row) = self._size, self._batch
-        x = self._builder.input("embeddings", (rows, size.width), np.float32)
-        for half in ("first", "second"):
-            self._builder.input(f"rotation.{half}", (rows, 1, 2, size.head_width // 2), np.float32)
-        self._builder.input("mask", (rows, window + rows), np.float32)
-        for layer in range(size.layers):
-            name = f"blk.{layer}"
+        x, (rows, _, every_row) = self._embeddings, self._batch
+        for name in (f"blk.{layer}" for layer in range(self._size.layers)):
             attended = self._attention(name, self._normalized(f"{name}.attn_norm", x))
-            x = self._binary(f"{name}.attn_sum", "add", x, attended)
+            x = self._named(f"{name}.attn_sum", "add", self._kept(x + attended))
             fed = self._feed_forward(name, self._normalized(f"{name}.ffn_norm", x))
-            x = self._binary(f"{name}.ffn_sum", "add", x, fed)
-        if rows > 1 and not every_row:
-            x = self._slice("last_token", x, 0, rows - 1)
-        logits = self._linear("output", self._normalized("output_norm", x))
-        return Decoder(self._model, self._batch, self._builder.finish([logits, *self._cached]))
+            x = self._named(f"{name}.ffn_sum", "add", self._kept(x + fed))
+        x = x if every_row or rows == 1 else x.slice(0, rows - 1, rows)
+        self._linear("output", self._normalized("output_norm", x))
+        graph = drop_dead_nodes(self._emitter.builder.finish(["output", *self._cached]))
+        return Decoder(self._model, self._batch, graph)
 
-    def _attention(self, name: str, x: str) -> str:
+    def _attention(self, name: str, x: Value) -> Value:
         rows, size = self._batch.rows, self._size
-        queries, keys, values = (self._heads(f"{name}.attn_{kind}", x) for kind in "qkv")
-        if self._model.architecture == "qwen3":
-            queries = self._normalized(f"{name}.attn_q_norm", queries)
-            keys = self._normalized(f"{name}.attn_k_norm", keys)
-        queries = self._rotated(f"{name}.queries", queries)
-        keys = self._rotated(f"{name}.keys", keys)
-        mixed = self._attend(name, queries, keys, values)
-        mixed = self._transposed(self._reshaped(mixed, (size.heads, rows, -1)), (1, 0, 2))
-        return self._linear(f"{name}.attn_output", self._reshaped(mixed, (rows, -1)))
 
-    def _attend(self, name: str, queries: str, keys: str, values: str) -> str:
-        """From three tensors [tokens, heads, width] to one that is `_grouped`."""
-        keys = self._transposed(self._with_past(keys), (1, 2, 0))
-        values = self._transposed(self._with_past(values), (1, 0, 2))
-        scores = self._builder.add(f"{name}.scores", op.MatMul(), self._grouped(queries), keys)
-        shares = self._shares(name, scores, self._size.head_width**-0.5)
-        return self._builder.add(f"{name}.mix", op.MatMul(), shares, values)
+        def heads(kind: str, count: int) -> Value:
+            found = self._linear(f"{name}.attn_{kind}", x).reshape(rows, count, size.head_width)
+            if kind == "v":
+                return found
+            if self._model.architecture == "qwen3":
+                found = self._normalized(f"{name}.attn_{kind}_norm", found)
+            return self._named(f"{name}.attn_{kind}_rope", "rope", self._rotated(found))
 
-    def _grouped(self, queries: str) -> str:
-        """[tokens, heads, n] as one matrix for each key-value head, with a row for each of its
-        query heads and each token."""
-        shape = self._size.key_value_heads, -1, self._shape(queries)[-1]
-        return self._reshaped(self._transposed(queries, (1, 0, 2)), shape)
+        queries = heads("q", size.heads)
+        keys, values = (heads(kind, size.key_value_heads) for kind in "kv")
+        mixed = self._attend(name, queries, keys, values).reshape(size.heads, rows, size.head_width)
+        joined = mixed.transpose(1, 0, 2).reshape(rows, size.heads * size.head_width)
+        return self._linear(f"{name}.attn_output", joined)
 
-    def _shares(self, name: str, scores: str, beta: float) -> str:
-        by_head = self._reshaped(scores, (self._size.heads, self._batch.rows, -1))
-        masked = self._binary(f"{name}.masked", "add", by_head, "mask")
-        shares = self._builder.add(f"{name}.softmax", op.Softmax(beta=beta), masked)
-        return self._reshaped(shares, self._shape(scores))
-
-    def _with_past(self, x: str) -> str:
-        self._cached.append(x)
-        if not self._batch.window:
-            return x
-        new = self._builder.tensor(x)
-        window = self._builder.input(past(x), (self._batch.window, *new.shape[1:]), new.dtype)
-        return self._builder.add(f"{x}.all", op.Concat(0), window, x)
-
-    def _rotated(self, name: str, x: str) -> str:
+    def _rotated(self, x: Value) -> Value:
         """Each half of a head adds to both halves of the result."""
-        halves = self._reshaped(x, (*self._shape(x)[:2], 2, -1))
-        terms = []
-        for index, half in enumerate(("first", "second")):
-            part = self._slice(f"{name}.{half}", halves, 2, index)
-            terms.append(self._binary(f"{part}.turned", "mul", part, f"rotation.{half}"))
-        return self._reshaped(self._binary(name, "add", *terms), self._shape(x))
+        halves, (first, second) = x.reshape(*x.shape[:2], 2, x.shape[2] // 2), self._rotations
+        return (halves.slice(2, 0, 1) * first + halves.slice(2, 1, 2) * second).reshape(*x.shape)
 
-    def _feed_forward(self, name: str, x: str) -> str:
-        gate = self._linear(f"{name}.ffn_gate", x)
-        gate = self._builder.add(f"{name}.ffn_silu", op.Activation("silu"), gate)
-        gated = self._binary(f"{name}.ffn_gated", "mul", gate, self._linear(f"{name}.ffn_up", x))
+    def _feed_forward(self, name: str, x: Value) -> Value:
+        gate, up = (self._linear(f"{name}.ffn_{kind}", x) for kind in ("gate", "up"))
+        gated = self._named(f"{name}.ffn_silu", "silu", self._silu(gate) * up)
         return self._linear(f"{name}.ffn_down", gated)
 
-    def _normalized(self, name: str, x: str) -> str:
-        axes = (len(self._shape(x)) - 1,)
-        x = self._builder.add(name, op.Normalize(axes, self._size.epsilon, centered=False), x)
+    def _normalized(self, name: str, x: Value) -> Value:
+        operator = ops.Normalize((x.rank - 1,), self._size.epsilon, centered=False)
         gains = self._model.tensors[f"{name}.weight"].real()
-        return self._builder.add(f"{name}.gain", op.Affine(gains, np.zeros_like(gains)), x)
+        return self._named(name, operator.kind, self._normalize(x, operator, gains))
 
-    def _heads(self, name: str, x: str) -> str:
-        return self._reshaped(self._linear(name, x), (self._batch.rows, -1, self._size.head_width))
+    def _linear(self, name: str, x: Value) -> Value:
+        return self._named(name, self._layers[name].kind, self._product(x, self._layers[name]))
 
-    def _linear(self, name: str, x: str) -> str:
-        return self._builder.add(name, self._layers[name], x)
+    def _grouped(self, x: Value) -> Value:
+        """[tokens, heads, n] as a matrix for each key-value head, which has the rows of each of
+        its query heads in turn."""
+        (rows, heads, width), groups = x.shape, self._size.key_value_heads
+        return x.transpose(1, 0, 2).reshape(groups, heads // groups * rows, width)
 
-    def _binary(self, name: str, function: str, *operands: str) -> str:
-        return self._builder.add(name, op.Elementwise(function), *operands)
+    def _masked(self, scores: Value) -> Value:
+        return (scores.reshape(self._size.heads, *self._mask.shape) + self._mask).reshape(
+            *scores.shape
+        )
 
-    def _slice(self, name: str, x: str, axis: int, index: int) -> str:
-        return self._builder.add(name, op.Slice.along(self._shape(x), axis, index, index + 1), x)
+    def _with_past(self, name: str, x: Value) -> Value:
+        """Has the cache keep `x`, and puts the window before it."""
+        x = self._named(name, "cache", x)
+        self._cached.append(name)
+        if not self._batch.window:
+            return x
+        window = self._input(past(name), (self._batch.window, *x.shape[1:]), x.dtype)
+        return apply(ops.Concat(0), window, x)
 
-    def _reshaped(self, x: str, shape: Shape) -> str:
-        shape = np.broadcast_to(0, self._shape(x)).reshape(shape).shape
-        return self._builder.add(self._builder.fresh(f"{x}.reshape"), op.Reshape(shape), x)
+    def _input(self, name: str, shape: Shape, dtype: DTypeLike = np.float32) -> Value:
+        return self._emitter.read(self._emitter.builder.input(name, shape, dtype))
 
-    def _transposed(self, x: str, axes: Shape) -> str:
-        return self._builder.add(self._builder.fresh(f"{x}.transpose"), op.Transpose(axes), x)
+    def _named(self, name: str, kind: str, x: Value) -> Value:
+        """Adds the nodes that `x` still needs. Reports list them under `kind`."""
+        return self._emitter.spell(Node(name, ops.Reshape(x.shape), (), name, part_of=kind), x)
 
-    def _shape(self, x: str) -> Shape:
-        return self._builder.tensor(x).shape
+    # The arithmetic, all of which the hardware's graph replaces.
+
+    def _attend(self, name: str, queries: Value, keys: Value, values: Value) -> Value:
+        """From three tensors [tokens, heads, width] to one that is `_grouped`."""
+        keys = self._with_past(f"{name}.keys", keys).transpose(1, 2, 0)
+        values = self._with_past(f"{name}.values", values).transpose(1, 0, 2)
+        scores = apply(ops.MatMul(), self._grouped(queries), keys)
+        shares = apply(ops.Softmax(beta=self._size.head_width**-0.5), self._masked(scores))
+        return self._named(f"{name}.attention", "attention", apply(ops.MatMul(), shares, values))
+
+    def _product(self, x: Value, layer: Operator) -> Value:
+        return apply(layer, x)
+
+    def _normalize(self, x: Value, operator: ops.Normalize, gains: Array) -> Value:
+        return apply(operator, x) * gains
+
+    def _silu(self, x: Value) -> Value:
+        return apply(ops.Activation("silu"), x)
+
+    def _kept(self, x: Value) -> Value:
+        """The residual stream, as it is stored."""
+        return x

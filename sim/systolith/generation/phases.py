@@ -10,6 +10,7 @@ from systolith.runs.workload import Workload
 from systolith_model.errors import require
 from systolith_model.language import layers
 from systolith_model.language.decoder import Batch, Decoder, FloatDecoder
+from systolith_model.language.integer_decoder import IntegerDecoder
 from systolith_model.language.model import LanguageModel
 
 PREFILL, DECODE = "prefill", "decode"
@@ -44,12 +45,15 @@ def plan(prompt: int, tokens: int) -> dict[str, Plan]:
 def prepare(
     model: LanguageModel, plans: Mapping[str, Plan], options: Options, hardware: Hardware
 ) -> list[Phase]:
-    require(options.backend == "reference", "only --backend reference runs a language model")
-    operators = layers.operators(model, {})
+    """The phases share their weights."""
+    exact, bits = options.backend == "reference", int(options.weight_bits or 0)
+    widths = {} if exact else layers.choose_widths(model, bits)
+    operators, notes = layers.operators(model, widths), tuple(layers.conversions(model, widths))
+    require(options.backend in ("reference", "golden"), "only reference and golden run it yet")
     phases = []
     for name, (batch, positions) in plans.items():
-        decoder = FloatDecoder(model, operators, batch).build()
+        decoder = (FloatDecoder if exact else IntegerDecoder)(model, operators, batch).build()
         graph = decoder.graph
-        workload = Workload(options, hardware, graph, graph, graph, (), ())
+        workload = Workload(options, hardware, graph, graph, graph, (), notes)
         phases.append(Phase(name, positions, decoder, workload))
     return phases
