@@ -39,7 +39,10 @@ _SIZES = {
     "line_bytes": "`max(16, column_bytes)`",
     "record_bytes": "`9 * lanes`, rounded up to a multiple of `line_bytes`",
     "small_record_bytes": "`8 * lanes`, rounded up in the same way",
+    "zero_point_bytes": "`lanes`, rounded up in the same way",
     "accumulator_depth": "`min(2048, accumulator_bytes // (8 * columns))`",
+    "block_pixels": "the larger of 32 and `columns`, rounded up to a power of two, but at most "
+    "`max(8, accumulator_depth // 4)`",
     "line_pixels": "`accumulator_depth // 2`",
     "packed_rows": "`min(4, rows // 2)`",
     "window_rows": "3, or 2 with fewer than 9 rows",

@@ -114,17 +114,38 @@ class Config:
     @property
     def record_bytes(self) -> int:
         """The requantization parameters of `lanes` channels, in whole lines."""
-        return -(-self.lanes * CHANNEL_PARAMETER_BYTES // self.line_bytes) * self.line_bytes
+        return self._in_lines(self.lanes * CHANNEL_PARAMETER_BYTES)
 
     @property
     def small_record_bytes(self) -> int:
         """The same where each shift shares a word with its bias."""
-        return -(-self.lanes * 8 // self.line_bytes) * self.line_bytes
+        return self._in_lines(self.lanes * 8)
+
+    def multiplier_bytes(self, channels: int) -> int:
+        """The record of one block of a column tile: an int16 for each of one or two groups."""
+        return self._in_lines(2 * (self.lanes if channels <= self.lanes else self.columns))
+
+    @property
+    def zero_point_bytes(self) -> int:
+        """The weights' zero points of a column tile."""
+        return self._in_lines(self.lanes)
+
+    @property
+    def zero_point_reads(self) -> int:
+        return -(-self.lanes // self.column_bytes)
+
+    def _in_lines(self, size: int) -> int:
+        return size + -size % self.line_bytes
 
     @property
     def accumulator_depth(self) -> int:
         """The pixels whose sums can be held."""
         return min(2048, self.accumulator_bytes // (8 * self.columns))
+
+    @property
+    def block_pixels(self) -> int:
+        """The pixels whose totals over scaled blocks can be held: enough to hide a tile's load."""
+        return max(8, min(self.accumulator_depth // 4, _next_power_of_two(max(32, self.columns))))
 
     def result_depth(self, *, int8: bool) -> int:
         """The pixels that the result queue holds. An int8 tile has half as many channels."""
@@ -155,6 +176,7 @@ class Config:
         """Every on-chip memory and queue together."""
         buffers = self.activation_bytes + self.weight_bytes
         sums = 8 * self.columns * self.accumulator_depth + self.accumulator_depth // 4
+        sums += 8 * self.columns * self.block_pixels
         lines = (self.window_rows - 1) * self.line_pixels * self.lanes
         queues = BUS_BYTES * (FETCH_WORDS + 6 * QUEUE_WORDS + 2 * WRITE_QUEUE_BEATS)
         queues += 6 * OPEN_BURSTS + 44 * PROFILE_QUEUE_RECORDS

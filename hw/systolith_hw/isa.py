@@ -28,6 +28,7 @@ PREFIX_FIELDS = (
 COORDINATE_BITS = 20
 POSITION_BITS = 24
 ADD_LEFT_SHIFT = 20
+WEIGHTED_LEFT_SHIFT = 5
 SMALL_BIAS_BITS = 26
 """Of a bias in a small record. The rest of its word holds the shift."""
 
@@ -52,6 +53,17 @@ class Output(IntEnum):
     RAW = 1
     ADD = 2
     RESCALE = 3
+
+
+class Route(IntEnum):
+    """A DRAIN's way through the requantizers: its mode, plus 4 if `blocks` or `weighted` apply."""
+
+    QUANTIZE = 0
+    RAW = 1
+    ADD = 2
+    RESCALE = 3
+    BLOCKS = 5
+    WEIGHTED = 6
 
 
 class Table(IntEnum):
@@ -151,13 +163,15 @@ class Compute(Command):
     mark: int = unsigned(1, "a layer ends here: write the counters to memory")
     two_lines: int = unsigned(1, "depthwise: read two lines in one cycle where that saves time")
     idle: int = unsigned(1, "do no work: only wait, and mark once the COMPUTE before is done")
+    zero_points: int = unsigned(1, "int8: the weights' zero points come before the first tile")
+    blocks: int = unsigned(1, "neither packed nor depthwise: each run has a sum of its own")
 
 
 @dataclass(kw_only=True, slots=True)
 class Drain(Command):
     """Takes finished sums through the requantizers into the activation buffer.
 
-    The loops are, from the outside: column tiles, lines, pixels, and groups of channels.
+    The loops are, from the outside: column tiles, blocks, lines, pixels, and groups of channels.
     """
 
     unit = Unit.DRAIN
@@ -197,7 +211,21 @@ class Drain(Command):
     total_zero_point: int = signed(9, "its zero point")
     total_minimum: int = signed(8, "its lower bound")
     total_maximum: int = signed(8, "its upper bound")
+    weighted: int = unsigned(1, "mode 2: the weights and the bias below scale the addends")
+    left_weight: int = signed(16, "multiplies the requantized sum plus 128")
+    right_weight: int = signed(16, "multiplies the operand plus 128")
+    total_bias: int = signed(32, "added to 32 times those two products")
+    blocks: int = unsigned(10, "mode 1: add up so many scaled sums, each shifted by `total_shift`")
+    factors: int = unsigned(1, "blocks: the operand has a uint8 factor for each block")
+    resume: int = unsigned(1, "blocks: go on from the totals that the last DRAIN left")
+    suspend: int = unsigned(1, "blocks: leave the totals, and write nothing")
     small_records: int = unsigned(1, "only in the short form: the records have 8 bytes a channel")
+
+    @property
+    def route(self) -> Route:
+        if self.mode == Output.RAW and self.blocks:
+            return Route.BLOCKS
+        return Route.WEIGHTED if self.mode == Output.ADD and self.weighted else Route(self.mode)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -247,11 +275,9 @@ def _form(opcode: int, kind: type[Command], without: Container[str]) -> Form:
     return Form(opcode, kind, members, -(-bits // (8 * BUS_BYTES)))
 
 
-_OPERAND_FIELDS = [
-    member.name
-    for member in fields(Drain)
-    if member.name.startswith(("operand_", "left_", "right_", "subtract", "total_"))
-]
+_DRAIN_FIELDS = [member.name for member in fields(Drain)]
+_OPERAND_FIELDS = _DRAIN_FIELDS[_DRAIN_FIELDS.index("operand_bank") : -1]
+"""Those that only the long form has."""
 _operand_values = attrgetter(*_OPERAND_FIELDS)
 
 FORMS = {

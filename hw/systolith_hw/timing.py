@@ -6,7 +6,7 @@ tests/hw/test_timing.py measures them on the RTL.
 
 from systolith_hw.config import TABLE_BYTES, Config
 from systolith_hw.instructions import TABLE_ENTRIES, Element
-from systolith_hw.isa import Compute, Output, words_of
+from systolith_hw.isa import Compute, Route, words_of
 
 # Pipeline depths
 
@@ -30,11 +30,21 @@ OPERAND_PACE = 4
 """A DRAIN with an operand issues a group of channels once in this many cycles."""
 OPERAND_PASS = 9
 """From that issue until the operand enters the requantizers."""
+WEIGHTED_PACE = 2
+"""One with a `weighted` addition does so once in this many."""
+SMALL_PRODUCT = 2
+"""From an int16 and a byte until their product."""
+BLOCK_PASS = BANK_READ + 1 + SMALL_PRODUCT
+"""From the issue of a block's sums until they enter the requantizers."""
+TOTALS = 3
+"""From a rounded product until it can leave the queue of int32 totals."""
 OUTPUT = {
-    Output.QUANTIZE: REQUANTIZE,
-    Output.RAW: SCALE,
-    Output.ADD: REQUANTIZE + SCALE + REQUANTIZE,
-    Output.RESCALE: OPERAND_PASS + REQUANTIZE,
+    Route.QUANTIZE: REQUANTIZE,
+    Route.RAW: SCALE + TOTALS,
+    Route.ADD: REQUANTIZE + SCALE + REQUANTIZE,
+    Route.RESCALE: OPERAND_PASS + REQUANTIZE,
+    Route.BLOCKS: BLOCK_PASS + SCALE + TOTALS,
+    Route.WEIGHTED: REQUANTIZE + SMALL_PRODUCT + REQUANTIZE,
 }
 """From the issue of a group of channels until its results, for each mode of DRAIN."""
 VECTOR_OPERANDS = 3
@@ -49,6 +59,7 @@ VECTOR_STRIP = VECTOR_OPERANDS + VECTOR_PRODUCT + VECTOR_COMBINE + VECTOR_FINISH
 """The vectors that an instruction runs over before the next, which can then read its results."""
 DIVIDE_STEPS = 26
 """The cycles that a DIVIDE adds for each vector, in which it finds the quotient's bits."""
+"""From the issue of a group of channels until its results."""
 
 
 def array(config: Config) -> int:

@@ -14,10 +14,15 @@ WEIGHT_PAIR = data.StructLayout({"low": signed(5), "high": signed(5)})
 """Two weights as the number `4096 * high + low`: `high` is one less where `low` is negative."""
 
 
-def weight_pair(byte: Value, int8: Value) -> Value:
-    """Two int4 weights, or an int8 weight as a signed high nibble and an unsigned low one."""
-    negative = byte[3] & ~int8
-    return Cat(byte[:4], negative, (byte[4:].as_signed() - negative)[:5])
+def weight_pair(byte: Value, int8: Value, zero_point: Value) -> Value:
+    """Two int4 weights, or an int8 weight less its zero point as `16 * high + low`.
+
+    Both parts then have the weight's sign, so that neither is -16, whose product would overflow.
+    `zero_point` is 0 for int4, where the borrow of a negative `low` is taken in its place.
+    """
+    borrow = byte[3] & ~int8
+    weight = (byte.as_signed() - (zero_point | borrow.shift_left(4)))[:9]
+    return Cat(weight[:4], Mux(int8, weight[8] & weight[:4].any(), borrow), weight[4:])
 
 
 def sum_bits(rows: int) -> int:
@@ -40,7 +45,7 @@ class ProcessingPair(Component):
     low, high : the sums from above, two cycles after `activation`.
     low_out, high_out : the sums with this row's products, three cycles after `activation`.
 
-    It never stalls. A product lies within -1920..1905.
+    It never stalls. A product lies within -1920..1920.
     """
 
     def __init__(self, *, row: int) -> None:

@@ -23,8 +23,9 @@ def tile_layout(config: Config) -> data.StructLayout:
             "segments": data.ArrayLayout(2, config.rows),  # each row's kernel row, from `y`
             "extra_pixels": range(config.window_columns),  # depthwise: to finish a line's windows
             "extra_lines": range(config.window_rows),  # depthwise: to fill the line buffers
-            "first": 1,  # of its column tile's sum
+            "first": 1,  # of a sum: its column tile's, or with `blocks` its run's
             "last": 1,
+            "opens": 1,  # its column tile
             "final": 1,  # of the command
         }
     )
@@ -62,7 +63,7 @@ class TileWalker(Component):
         tile_x = Signal(COORDINATE)
         tap_x = Signal(COORDINATE)
         tap_y = Signal(COORDINATE)
-        first = Signal()
+        first, opens = Signal(), Signal()
         preparing = Signal(2)
 
         def limited(value: Any, most: int) -> Any:
@@ -98,6 +99,7 @@ class TileWalker(Component):
         few_rows = staged(m, "few_rows", limited(rows_left, 7))
         extra_pixels = Mux(columns_left == 1, 1, limited(columns_left, config.window_columns) - 1)
         extra_lines = limited(rows_left, config.window_rows) - 1
+        closes = named(m, "closes", (finished != 0) & last_column & (few_rows <= row_step))
         m.d.comb += [
             tile.x.eq(x),
             tile.y.eq(tap_y),
@@ -107,8 +109,9 @@ class TileWalker(Component):
             tile.extra_pixels.eq(staged(m, "extra_pixels", Mux(depthwise, extra_pixels, 0))),
             tile.extra_lines.eq(staged(m, "extra_lines", Mux(depthwise, extra_lines, 0))),
             tile.first.eq(first),
-            tile.last.eq((finished != 0) & last_column & (few_rows <= row_step)),
-            tile.final.eq(tile.last & last_tile),
+            tile.last.eq(closes | (command.blocks & (finished != 0))),
+            tile.opens.eq(opens),
+            tile.final.eq(closes & last_tile),
         ]
 
         def begin_column_tile(left: Any, x: Any) -> list[Any]:
@@ -121,6 +124,7 @@ class TileWalker(Component):
                 columns_left.eq(command.kernel_width),
                 offset.eq(0),
                 first.eq(1),
+                opens.eq(1),
             ]
 
         steps = multiples(command.y_tap_step)
@@ -130,7 +134,8 @@ class TileWalker(Component):
         with m.If(self.start):
             m.d.sync += begin_column_tile(command.column_tiles, command.x)
         with m.Elif(taken):
-            m.d.sync += first.eq(0), offset.eq(next_offset), self.tiles.valid.eq(0)
+            m.d.sync += first.eq(tile.last), opens.eq(0)
+            m.d.sync += offset.eq(next_offset), self.tiles.valid.eq(0)
             with m.If(finished == 0):
                 m.d.sync += offset.eq(offset + rows)
             with m.Elif(~last_column):
@@ -138,7 +143,7 @@ class TileWalker(Component):
                     columns_left.eq(columns_left - column_step),
                     tap_x.eq(tap_x + command.x_tap_step),
                 ]
-            with m.Elif(~tile.last):
+            with m.Elif(~closes):
                 m.d.sync += [
                     columns_left.eq(command.kernel_width),
                     tap_x.eq(tile_x),

@@ -79,6 +79,7 @@ class ComputeUnit(Component):
             *(part.command.eq(commands.payload) for part in (walker, loader, feeder)),
             *(part.start.eq(start) for part in (walker, loader)),
             loader.wanted.eq(walker.tiles.valid & ~loaded),
+            loader.opens.eq(walker.tiles.payload.opens),
             feeder.tiles.payload.eq(walker.tiles.payload),
             feeder.tiles.valid.eq(loaded),
             walker.tiles.ready.eq(loaded & feeder.tiles.ready),

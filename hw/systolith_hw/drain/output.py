@@ -8,10 +8,19 @@ from amaranth.lib.wiring import In, Out
 
 from systolith_hw import timing
 from systolith_hw.config import Config
+from systolith_hw.drain.products import WEIGHTED_PASS, SmallProducts
 from systolith_hw.drain.records import has_small_records, record_layout
 from systolith_hw.drain.requantize import TABLE_WRITE, Requantizer
 from systolith_hw.drain.scale import OPERANDS, loan_signature
-from systolith_hw.isa import ADD_LEFT_SHIFT, SMALL_BIAS_BITS, Drain, Output, Table
+from systolith_hw.drain.totals import LEAD
+from systolith_hw.isa import (
+    ADD_LEFT_SHIFT,
+    SMALL_BIAS_BITS,
+    WEIGHTED_LEFT_SHIFT,
+    Drain,
+    Route,
+    Table,
+)
 from systolith_hw.logic import Component, delayed, history, layout_of, named, resized, staged
 
 _RIGHT = timing.OPERAND_PASS
@@ -20,7 +29,7 @@ _TOTAL = _LEFT + timing.SCALE
 
 
 class OutputPath(Component):
-    """Takes a vector through the requantizers once, or four times for an addition.
+    """Takes a vector through the requantizers once, or two or four times for an addition.
 
     TFLite's addition scales both operands and then their sum. Multipliers are too dear to
     have four sets of, so the passes take turns, each in its own cycle modulo 4::
@@ -30,15 +39,20 @@ class OutputPath(Component):
         cycle 11   the int8 of cycle 0     -> int32 at 18
         cycle 18   the two int32, added    -> int8 at 29
 
+    A `weighted` addition has only the first and the last of those, since `SmallProducts` scales
+    the addends. That also makes a block's multiplier times its factor, which then meets the sums.
+
     Members
     -------
-    command : steady while `busy`, unless it and the one before both have mode QUANTIZE.
+    command, route : steady while `busy`, unless it and the one before both have mode QUANTIZE.
     wake : a level, high in every cycle that may have an `issue`.
     issue, sums, record : a strobe and its vector. In RESCALE mode, `record` stays while `busy`.
-    operand : the operand's bytes, `timing.BANK_READ` cycles after `issue`.
+    multipliers : the record of a block, with `issue`.
+    reading, operand : a strobe, and the operand's bytes `timing.BANK_READ` cycles after it.
     table : writes the lookup table of every lane.
-    done, results, raw : a strobe, `timing.OUTPUT[mode]` cycles after `issue`, and its vector.
-    busy : a level, from the cycle after an `issue` until the cycle after its `done`.
+    done, results : a strobe, `timing.OUTPUT[route]` cycles after `issue`, and its int8 vector.
+    summing, raw : in their place for int32: a strobe, and `totals.LEAD` cycles later its vector.
+    busy : a level, for `timing.OUTPUT[route] + 1` cycles from the one after an `issue`.
     loan : lends the scalers in each cycle in which no pass enters them.
     """
 
@@ -46,14 +60,18 @@ class OutputPath(Component):
         self._config = config
         super().__init__(
             command=In(layout_of(Drain)),
+            route=In(Route),
             wake=In(1),
             issue=In(1),
             sums=In(data.ArrayLayout(signed(32), config.lanes)),
             record=In(record_layout(config)),
+            multipliers=In(data.ArrayLayout(signed(16), config.lanes)),
+            reading=In(1),
             operand=In(8 * config.bank_width),
             table=In(TABLE_WRITE),
             done=Out(1),
             results=Out(data.ArrayLayout(signed(8), config.lanes)),
+            summing=Out(1),
             raw=Out(data.ArrayLayout(signed(32), config.lanes)),
             busy=Out(1),
             loan=In(loan_signature(config)),
@@ -62,29 +80,45 @@ class OutputPath(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, command = self._config, self.command
-        mode = {kind: named(m, kind.name.lower(), command.mode == kind) for kind in Output}
         issued = {
-            kind: history(m, f"{kind.name.lower()}_passes", self.issue & mode[kind], latency)
-            for kind, latency in timing.OUTPUT.items()
+            kind: history(m, f"{kind.name.lower()}_passes", self.issue & (self.route == kind), last)
+            for kind, last in timing.OUTPUT.items()
         }
-        adds = issued[Output.ADD]
-        m.d.comb += self.done.eq(Cat(line[-1] for line in issued.values()).any())
+        adds, weighted, blocks = (
+            issued[kind] for kind in (Route.ADD, Route.WEIGHTED, Route.BLOCKS)
+        )
+        int32 = (Route.RAW, Route.BLOCKS)
+        m.d.comb += [
+            self.done.eq(Cat(issued[kind][-1] for kind in Route if kind not in int32).any()),
+            self.summing.eq(Cat(issued[kind][-1 - timing.TOTALS - LEAD] for kind in int32).any()),
+        ]
         m.d.sync += self.busy.eq(Cat(issued.values()).any())
 
         operand = Signal(8 * config.bank_width, reset_less=True)
-        with m.If(adds[timing.BANK_READ] | issued[Output.RESCALE][timing.BANK_READ]):
+        with m.If(history(m, "reads", self.reading, timing.BANK_READ)[-1]):
             m.d.sync += operand.eq(self.operand)
+
+        m.submodules.small_products = products = SmallProducts(config)
+        m.d.comb += [
+            products.command.eq(command),
+            products.scaling.eq((self.route == Route.BLOCKS) & (self.wake | self.busy)),
+            products.weighted.eq(weighted),
+            products.sums.eq(self.sums),
+            products.multipliers.eq(self.multipliers),
+            products.operand.eq(operand),
+            products.results.eq(self.results.as_value()),
+        ]
 
         # These travel with their vector, so that the next command need not wait for this one.
         limits = Cat(command.zero_point, command.minimum, command.maximum)
         table = delayed(m, "table_use", command.table, timing.REQUANTIZE - 1)
         limits = Mux(
-            adds[_TOTAL + timing.SCALE],
+            adds[_TOTAL + timing.SCALE] | weighted[WEIGHTED_PASS + timing.SCALE],
             Cat(command.total_zero_point, command.total_minimum, command.total_maximum),
             delayed(m, "first_limits", limits, timing.SCALE),
         )
         limits = named(m, "limits", limits)
-        not_last = adds[timing.REQUANTIZE - 1]
+        not_last = adds[timing.REQUANTIZE - 1] | weighted[timing.REQUANTIZE - 1]
         look_up = named(m, "look_up", table == Mux(not_last, Table.BEFORE_ADD, Table.LAST))
 
         def addend(side: str) -> Value:
@@ -98,21 +132,31 @@ class OutputPath(Component):
         loan = self.loan
         awake = named(m, "awake", self.wake | self.busy | self.table.valid | loan.awake)
         small = named(m, "small", has_small_records(command))
-        later_pass = adds[_RIGHT] | adds[_LEFT] | adds[_TOTAL] | issued[Output.RESCALE][_RIGHT]
-        m.d.comb += loan.ready.eq(~self.issue & ~later_pass)
+        rescale = named(m, "rescale", self.route == Route.RESCALE)
+        totalling = named(m, "totalling", adds[_TOTAL] | weighted[WEIGHTED_PASS])
+        of_products = named(m, "of_products", blocks[timing.BLOCK_PASS] | weighted[WEIGHTED_PASS])
+        later_pass = adds[_RIGHT] | adds[_LEFT] | adds[_TOTAL] | issued[Route.RESCALE][_RIGHT]
+        later_pass |= of_products
+        # The products are shifted left for the additions' sake. At 63, any block's term is 0.
+        block_shift = command.total_shift + WEIGHTED_LEFT_SHIFT
+        block_shift = staged(m, "block_shift", Mux(block_shift[6], 63, block_shift)[:6])
+        m.d.comb += loan.ready.eq(~(self.issue & (self.route != Route.BLOCKS)) & ~later_pass)
         later_pass = staged(m, "later_pass", later_pass | loan.ready)
         for index in range(config.lanes):
             lane = Requantizer()
             m.submodules[f"lane_{index}"] = EnableInserter(awake)(lane)
+            product = products.products[index].shift_left(WEIGHTED_LEFT_SHIFT)
             right = Signal(32, name=f"right_{index}", reset_less=True)
             with m.If(adds[_RIGHT + timing.SCALE]):
                 m.d.sync += right.eq(Mux(command.subtract, ~lane.scaled, lane.scaled))
+            with m.Elif(weighted[WEIGHTED_PASS - 1]):
+                m.d.sync += right.eq(product + command.total_bias)
 
             byte = Mux(adds[_LEFT], lane.result, operand.word_select(index, 8).as_signed())
             value = byte.shift_left(ADD_LEFT_SHIFT)
             if index < config.int32_lanes:
-                value = Mux(mode[Output.RESCALE], operand.word_select(index, 32).as_signed(), value)
-            value = Mux(adds[_TOTAL], lane.scaled, value)
+                value = Mux(rescale, operand.word_select(index, 32).as_signed(), value)
+            value = Mux(of_products, product, Mux(adds[_TOTAL], lane.scaled, value))
             if index < config.vector_lanes:
                 value = Mux(loan.ready, loan.values[index], value)[:32]
             with m.If(awake):
@@ -130,14 +174,16 @@ class OutputPath(Component):
             )
             total = _operands(
                 right,
-                command.subtract,
+                command.subtract & adds[_TOTAL],
                 command.total_multiplier,
                 command.total_shift,
                 command.total_double_round,
             )
             operands = Mux(adds[_RIGHT], addend("right"), operands)
             operands = Mux(adds[_LEFT], addend("left"), operands)
-            operands = Mux(adds[_TOTAL], total, operands)
+            operands = Mux(totalling, total, operands)
+            block = _operands(Const(0), Const(0), products.late_sums[index], block_shift, Const(0))
+            operands = Mux(blocks[timing.BLOCK_PASS], block, operands)
             if index < config.vector_lanes:
                 operands = Mux(loan.ready, loan.operands[index], operands)
                 m.d.comb += loan.products[index].eq(lane.product)

@@ -11,7 +11,7 @@ from systolith_hw import timing
 from systolith_hw.buffers.weights import has_arrived, line_signature
 from systolith_hw.config import TABLE_BYTES, Config
 from systolith_hw.drain.requantize import TABLE_WRITE
-from systolith_hw.isa import POSITION_BITS, Drain
+from systolith_hw.isa import POSITION_BITS, Drain, Output, Route
 from systolith_hw.logic import Component, delayed, history, layout_of, named, staged
 
 
@@ -27,8 +27,23 @@ def record_layout(config: Config) -> data.StructLayout:
 
 
 def column_tile_layout(config: Config) -> data.StructLayout:
-    """Its channels, and whether it is its command's first, and its last."""
-    return data.StructLayout({"channels": range(config.columns + 1), "first": 1, "last": 1})
+    """A column tile, or one block of it."""
+    return data.StructLayout(
+        {
+            "channels": range(config.columns + 1),
+            "first": 1,  # of its command
+            "last": 1,
+            "opens": 1,  # its column tile
+            "closes": 1,
+        }
+    )
+
+
+def route_of(command: Any) -> Value:
+    """The `Route`. In the short form, the fields that refine a mode hold stale bits."""
+    blocks = (command.mode == Output.RAW) & command.blocks.any()
+    weighted = (command.mode == Output.ADD) & command.weighted
+    return Cat(command.mode, ~command.short & (blocks | weighted))
 
 
 def has_small_records(command: Any) -> Value:
@@ -44,8 +59,9 @@ class RecordFetcher(Component):
     Members
     -------
     commands : a stream. A command is taken with its last column tile.
-    tiles : a stream of the column tiles whose records are ready.
+    tiles : a stream of the column tiles, or of their blocks, whose records are ready.
     records : those of the tile that was taken last. The second is for channels from `lanes` on.
+        A block has an int16 multiplier for each channel, all in the first.
     buffer : reads the records and the table.
     table : writes the lookup table.
     quiet : a level; every tile that was taken is through, so the table may be replaced.
@@ -70,9 +86,17 @@ class RecordFetcher(Component):
         channels_left = Signal.like(command.channels)
         last = named(m, "last", channels_left <= command.tile_channels)
         channels = Mux(last, channels_left, command.tile_channels)[: len(tile.channels)]
+        blocks = named(m, "blocks", route_of(command) == Route.BLOCKS)
+        both = named(m, "both", channels > config.lanes)
+        size = Mux(has_small_records(command), config.small_record_bytes, config.record_bytes)
+        multipliers = Mux(both, *map(config.multiplier_bytes, (config.columns, config.lanes)))
+        lines = staged(m, "lines", Mux(blocks, multipliers, size)[exact_log2(config.line_bytes) :])
         channels = staged(m, "channels", channels)
         fetch_table, fetch_records = Signal(), Signal()
-        busy = self._read(m, fetch_table, fetch_records, both=channels > config.lanes)
+        twice = staged(m, "twice", both & ~blocks)
+        busy = self._read(m, fetch_table, fetch_records, lines, both=twice)
+        block = Signal.like(command.blocks)
+        closes = staged(m, "closes", ~blocks | (block == command.blocks))
 
         with m.FSM():
             with m.State("idle"), m.If(self.commands.valid):
@@ -80,6 +104,8 @@ class RecordFetcher(Component):
                     self.buffer.position.eq(command.parameters),
                     channels_left.eq(command.channels),
                     tile.first.eq(1),
+                    tile.opens.eq(1),
+                    block.eq(1),
                 ]
                 m.next = "begin"
             with m.State("begin"):
@@ -94,28 +120,31 @@ class RecordFetcher(Component):
                 m.d.comb += fetch_records.eq(1)
                 m.d.sync += [
                     tile.channels.eq(channels),
-                    tile.last.eq(last),
-                    channels_left.eq(channels_left - channels),
+                    tile.last.eq(last & closes),
+                    tile.closes.eq(closes),
+                    block.eq(block + 1),
                 ]
+                with m.If(closes):
+                    m.d.sync += channels_left.eq(channels_left - channels), block.eq(1)
                 m.next = "records"
             with m.State("records"), m.If(~busy):
                 m.d.sync += self.tiles.valid.eq(1)
                 m.next = "offer"
             with m.State("offer"), m.If(self.tiles.ready):
-                m.d.sync += self.tiles.valid.eq(0), tile.first.eq(0)
+                m.d.sync += self.tiles.valid.eq(0), tile.first.eq(0), tile.opens.eq(tile.closes)
                 m.d.comb += self.commands.ready.eq(tile.last)
                 m.next = "request"
                 with m.If(tile.last):
                     m.next = "idle"
         return m
 
-    def _read(self, m: Module, fetch_table: Value, fetch_records: Value, *, both: Value) -> Value:
+    def _read(
+        self, m: Module, fetch_table: Value, fetch_records: Value, lines: Value, *, both: Value
+    ) -> Value:
         """Reads on through the stream after a strobe. Returns a level until the last line comes."""
         config, buffer = self._config, self.buffer
         line_bytes = config.line_bytes
         slot_lines = config.record_bytes // line_bytes
-        small = has_small_records(self.commands.payload)
-        lines = staged(m, "lines", Mux(small, config.small_record_bytes // line_bytes, slot_lines))
         # It counts the table's words, or the shadow lines. A small record leaves some of those out.
         index = Signal(range(max(2 * slot_lines, timing.TABLE_READS)))
         last_index = Signal.like(index)
@@ -135,12 +164,15 @@ class RecordFetcher(Component):
         with m.If(self.waiting & has_arrived(buffer.written, end)):
             m.d.sync += self.waiting.eq(0), buffer.asking.eq(1)
 
+        skips = ~is_table & has_small_records(self.commands.payload)
+        small_lines = config.small_record_bytes // line_bytes
         served = buffer.asking & ~buffer.rival
+        m.d.comb += buffer.last.eq(index == last_index)
         with m.If(served):
             m.d.sync += [
                 buffer.position.eq(buffer.position + Mux(is_table, 4, line_bytes)),
-                index.eq(Mux(~is_table & (index + 1 == lines), slot_lines, index + 1)),
-                buffer.asking.eq(index != last_index),
+                index.eq(Mux(skips & (index == small_lines - 1), slot_lines, index + 1)),
+                buffer.asking.eq(~buffer.last),
             ]
         arrivals = history(m, "arrivals", served, timing.WEIGHT_READ)
         arriving, arrived = arrivals[-1], delayed(m, "arrived", index, timing.WEIGHT_READ)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out, connect, flipped
@@ -16,26 +16,28 @@ from systolith_hw.compute.results import results_signature
 from systolith_hw.config import Config
 from systolith_hw.control.queue import unit_signature, wait_flags
 from systolith_hw.drain.output import OutputPath
-from systolith_hw.drain.records import RecordFetcher, column_tile_layout
+from systolith_hw.drain.records import RecordFetcher, column_tile_layout, route_of
 from systolith_hw.drain.scale import loan_signature
-from systolith_hw.isa import Drain, Output
-from systolith_hw.logic import Component, layout_of, named, ones_below
+from systolith_hw.drain.totals import Totals, destination_layout, term_layout
+from systolith_hw.isa import Drain, Output, Route
+from systolith_hw.logic import Component, history, layout_of, named, ones_below
 
 
 class DrainUnit(Component):
-    """Issues a group of channels a cycle: `lanes` of them, or `int32_lanes` of raw output::
+    """Issues a group of `lanes` channels a cycle::
 
-        command -> record fetcher -> loops over pixels -> output path -> activation buffer
+        command -> record fetcher -> loops over pixels -> output path -+-----------+-> bank
+                                                                       +-> totals -+
 
     It pauses for one cycle between column tiles, and between two commands of mode QUANTIZE.
-    Between other commands it waits until the output path is empty.
+    Between other commands it waits until the last result is out. Blocks follow without a pause.
 
     Members
     -------
     control : the commands. One is taken as its last column tile begins, and is done when its last
         byte is written. It is illegal with more channels in a tile than the array has columns,
         and in the short form with a mode that needs an operand.
-    results : the finished sums, one for each pixel of each column tile.
+    results : the finished sums, one for each pixel of each column tile, or of each block.
     parameters : reads the weight buffer.
     operand, output : read and write the activation buffer. A refused read is tried again.
     loan : lends the scalers to the vector unit. That never delays a DRAIN.
@@ -58,6 +60,7 @@ class DrainUnit(Component):
         lanes, bits = config.lanes, address_bits(config)
         m.submodules.fetcher = fetcher = RecordFetcher(config)
         m.submodules.path = path = OutputPath(config)
+        m.submodules.totals = totals = Totals(config)
         connect(m, flipped(control.commands), fetcher.commands)
         connect(m, fetcher.buffer, flipped(self.parameters))
         connect(m, flipped(self.loan), path.loan)
@@ -66,20 +69,17 @@ class DrainUnit(Component):
         new, offered = control.commands.payload, fetcher.tiles.payload
         command: Any = Signal(layout_of(Drain), reset_less=True)
         tile: Any = Signal(column_tile_layout(config))
-        raw, rescale = (
-            named(m, mode.name.lower(), command.mode == mode)
-            for mode in (Output.RAW, Output.RESCALE)
+        route = Signal(Route)
+        raw = named(m, "raw", command.mode == Output.RAW)
+        rescale, blocks = (
+            named(m, kind.name.lower(), route == kind) for kind in (Route.RESCALE, Route.BLOCKS)
         )
-
-        def group_of(command: Any) -> Any:
-            return Mux(command.mode == Output.RAW, config.int32_lanes, lanes)
-
-        group = named(m, "group", group_of(command))
         active = Signal()
         issuing = Signal()
         pixels_left = Signal.like(command.width)
         lines_left = Signal.like(command.height)
-        channel = Signal(range(2 * lanes))
+        upper = Signal()
+        index = Signal(range(2 * config.block_pixels))
         pixel_ends = Signal()
         # The addresses of the column tile, the line and the pixel, for the output and the operand.
         outputs = [Signal(bits, name=f"output_{level}") for level in ("tile", "line", "pixel")]
@@ -94,25 +94,12 @@ class DrainUnit(Component):
         def step(level: int, output: Any, operand: Any) -> list[Any]:
             return move(level, outputs[level] + output, operands[level] + operand)
 
-        follows = Mux(offered.first, (command.mode | new.mode) == Output.QUANTIZE, ~rescale)
-        m.d.comb += fetcher.tiles.ready.eq(~active & (follows | ~path.busy))
-        with m.If(fetcher.tiles.valid & fetcher.tiles.ready):
-            m.d.sync += [
-                command.eq(new),
-                tile.eq(offered),
-                active.eq(1),
-                pixels_left.eq(new.width),
-                lines_left.eq(new.height),
-                pixel_ends.eq(offered.channels <= group_of(new)),
-            ]
-            with m.If(offered.first):
-                m.d.sync += move(0, new.buffer, new.operand_buffer)
-
+        with m.If(issuing):
+            m.d.sync += index.eq(index + 1)
         with m.If(issuing & ~pixel_ends):
-            m.d.sync += channel.eq(channel + group)
-            m.d.sync += pixel_ends.eq(tile.channels <= channel + group.shift_left(1))
+            m.d.sync += upper.eq(1), pixel_ends.eq(1)
         with m.Elif(issuing):
-            m.d.sync += channel.eq(0), pixel_ends.eq(tile.channels <= group)
+            m.d.sync += upper.eq(0), pixel_ends.eq(tile.channels <= lanes)
             with m.If(pixels_left != 1):
                 m.d.sync += pixels_left.eq(pixels_left - 1)
                 m.d.sync += step(2, command.pixel_step, command.operand_pixel_step)
@@ -120,77 +107,114 @@ class DrainUnit(Component):
                 m.d.sync += pixels_left.eq(command.width), lines_left.eq(lines_left - 1)
                 m.d.sync += step(1, command.line_step, command.operand_line_step)
             with m.Else():
-                m.d.sync += step(0, _bytes(tile.channels, raw), _bytes(tile.channels, rescale))
-                m.d.sync += active.eq(0)
+                output = outputs[0] + Mux(tile.closes, _bytes(tile.channels, raw), 0)
+                operand = operands[0] + Mux(blocks, 1, _bytes(tile.channels, rescale))
+                operand = Mux(blocks & tile.closes, command.operand_buffer, operand)
+                m.d.sync += *move(0, output, operand), active.eq(0)
 
-        # A registered request keeps the result queue out of the path through the bank's arbiter.
+        busy = named(m, "busy", path.busy | totals.busy)
+        tile_ends = named(m, "tile_ends", pixel_ends & (pixels_left == 1) & (lines_left == 1))
+        follows = Mux(offered.first, (command.mode | new.mode) == Output.QUANTIZE, ~rescale)
+        # A block of few pixels would come round again before its totals were written back.
+        settling = blocks & history(m, "issues", issuing, timing.REVISIT - 2)[1:].any()
+        seamless = blocks & ~tile.last & (index >= timing.REVISIT - 1)
+        m.d.comb += fetcher.tiles.ready.eq(
+            Mux(active, seamless & tile_ends & issuing, (follows | ~busy) & ~settling)
+        )
+        with m.If(named(m, "taking", fetcher.tiles.valid & fetcher.tiles.ready)):
+            m.d.sync += [
+                tile.eq(offered),
+                active.eq(1),
+                pixels_left.eq(new.width),
+                lines_left.eq(new.height),
+                pixel_ends.eq(offered.channels <= lanes),
+                index.eq(0),
+            ]
+        with m.If(fetcher.tiles.valid & offered.first & ~active & (follows | ~busy) & ~settling):
+            m.d.sync += command.eq(new), route.eq(route_of(new))
+            m.d.sync += move(0, new.buffer, new.operand_buffer)
+
+        # An addition's passes keep their turns, so its requests are paced. A pixel's factor serves
+        # both its groups.
         turn = Signal(range(timing.OPERAND_PACE))
-        ready, paced = active & results.valid, _has_operand(command)
-        m.d.sync += turn.eq(turn + 1), self.operand.valid.eq(ready & paced & (turn == 0))
-        upper, records = named(m, "upper", channel >= lanes), fetcher.records
+        due = Mux(route == Route.WEIGHTED, turn[: exact_log2(timing.WEIGHTED_PACE)], turn) == 0
+        ready = active & results.valid & (totals.room | ~tile.closes)
+        paced, factored = _has_operand(command), blocks & command.factors & ~upper
+        requesting = Signal()
+        m.d.sync += turn.eq(turn + 1), requesting.eq(ready & paced & due)
+        channel, records = Mux(upper, lanes, 0), fetcher.records
+        multipliers = records[0].as_value().word_select(upper, 16 * lanes)
         m.d.comb += [
-            issuing.eq(Mux(paced, self.operand.valid & self.operand.ready, ready)),
+            self.operand.valid.eq(requesting | (ready & factored)),
             self.operand.bank.eq(command.operand_bank),
             self.operand.request.address.eq(operands[2] + channel),
+            path.reading.eq(self.operand.valid & self.operand.ready),
+            issuing.eq(Mux(paced | factored, path.reading, ready)),
             results.ready.eq(issuing & pixel_ends),
             results.upper.eq(upper),
             fetcher.quiet.eq(~active & ~path.busy),
             path.command.eq(command),
+            path.route.eq(route),
             path.wake.eq(results.valid),
             path.issue.eq(issuing),
             path.sums.eq(results.sums),
             path.record.eq(Mux(upper, records[1], records[0])),
+            path.multipliers.eq(multipliers),
             path.operand.eq(self.operand.data),
             path.table.eq(fetcher.table),
-            control.working.eq(active | path.busy),
-            control.progress.eq(issuing),
+            totals.claiming.eq(issuing & raw & tile.closes),
+            control.working.eq(active | busy),
+            control.progress.eq(issuing | totals.leaving),
             control.waits.eq(wait_flags(compute=active & ~results.valid, weights=fetcher.waiting)),
         ]
         illegal = (new.tile_channels > config.columns) | (new.short & _has_operand(new))
         m.d.sync += control.illegal.eq(control.commands.valid & illegal)
 
-        left = tile.channels - channel
-        self._write(
-            m,
-            path,
-            raw,
-            bank=command.bank,
-            address=outputs[2] + _bytes(channel, raw),
-            count=Mux(left < group, left, group),
-            channel=channel,
-            last=tile.last & pixel_ends & (pixels_left == 1) & (lines_left == 1),
-        )
+        layout = {"destination": destination_layout(config), "term": term_layout(config)}
+        group: Any = Signal(data.StructLayout(layout))
+        count = Mux(pixel_ends, tile.channels - channel, lanes)
+        m.d.comb += [
+            group.destination.bank.eq(command.bank),
+            group.destination.address.eq(outputs[2] + _bytes(channel, raw)),
+            group.destination.count.eq(Mux(blocks & command.suspend, 0, count)),
+            group.destination.last.eq(tile.last & tile_ends),
+            group.term.index.eq(index),
+            group.term.opens.eq(tile.opens & ~(blocks & command.resume)),
+            group.term.closes.eq(tile.closes),
+        ]
+        self._write(m, path, totals, group)
         return m
 
-    def _write(self, m: Module, path: OutputPath, raw: Any, **destination: Any) -> None:
-        """Keeps each group's destination until the output path is done with it."""
-        config = self._config
-        lanes, words = config.lanes, config.int32_lanes
-        layout = data.StructLayout(
-            {
-                "bank": 1,
-                "address": address_bits(config),
-                "count": range(lanes + 1),
-                "channel": range(2 * lanes),
-                "last": 1,  # of its command
-            }
-        )
-        m.submodules.destinations = queue = SyncFIFO(width=layout.size, depth=16)
-        entering, leaving = data.View(layout, queue.w_data), data.View(layout, queue.r_data)
-        m.d.comb += [entering[name].eq(value) for name, value in destination.items()]
-        m.d.comb += queue.w_en.eq(path.issue), queue.r_en.eq(path.done)
+    def _write(self, m: Module, path: OutputPath, totals: Totals, group: Any) -> None:
+        """Keeps what is known of each group until the output path is done with it."""
+        m.submodules.destinations = queue = SyncFIFO(width=group.shape().size, depth=16)
+        leaving = data.View(group.shape(), queue.r_data)
+        m.d.comb += [
+            queue.w_data.eq(group),
+            queue.w_en.eq(path.issue),
+            queue.r_en.eq(path.done | path.summing),
+            totals.summing.eq(path.summing),
+            totals.term.eq(leaving.term),
+            totals.destination.eq(leaving.destination),
+            totals.terms.eq(path.raw),
+        ]
 
-        groups = [Cat(path.raw[n + k] for k in range(words)) for n in range(0, lanes, words)]
-        wide = Array(groups * 2)[leaving.channel[exact_log2(words) :]]
+        int32 = totals.leaving
+        place: Any = Signal.like(totals.place)
+        m.d.comb += place.eq(Mux(int32, totals.place.as_value(), leaving.destination.as_value()))
+        done = named(m, "done", path.done | int32)
         request = Signal.like(self.output.request, reset_less=True)
         m.d.comb += self.output.request.eq(request)
-        m.d.sync += self.output.valid.eq(path.done), self.control.done.eq(path.done & leaving.last)
-        with m.If(path.done):
+        m.d.sync += [
+            self.output.valid.eq(done & place.count.any()),
+            self.control.done.eq(done & place.last),
+        ]
+        with m.If(done):
             m.d.sync += [
-                self.output.bank.eq(leaving.bank),
-                request.address.eq(leaving.address),
-                request.mask.eq(ones_below(_bytes(leaving.count, raw), config.bank_width)),
-                request.data.eq(Mux(raw, wide, path.results.as_value())),
+                self.output.bank.eq(place.bank),
+                request.address.eq(place.address),
+                request.mask.eq(ones_below(_bytes(place.count, int32), self._config.bank_width)),
+                request.data.eq(Mux(int32, totals.values, path.results.as_value())),
             ]
 
 

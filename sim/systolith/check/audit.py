@@ -34,8 +34,8 @@ def audit(program: Program, segment: Segment, golden: Golden, count: int | None 
             return f"{name} {error}"
         if rival := scoreboard.race(command, accesses):
             return f"{name} does not wait for an earlier {rival.name} that uses the same bytes"
-        if ledger := ledgers.get(command.unit):
-            written = [interpreter.spaces[a.space][a.addresses] for a in accesses if a.writes]
+        written = [interpreter.spaces[a.space][a.addresses] for a in accesses if a.writes]
+        if written and (ledger := ledgers.get(command.unit)):
             values = np.concatenate(written)
             due = ledger.due(ledger.written + np.arange(len(values)))
             ledger.written += len(values)

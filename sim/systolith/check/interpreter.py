@@ -12,11 +12,13 @@ from systolith_hw.config import BUS_BYTES, TABLE_BYTES, Config
 from systolith_hw.isa import (
     ADD_LEFT_SHIFT,
     SMALL_BIAS_BITS,
+    WEIGHTED_LEFT_SHIFT,
     Command,
     Compute,
     Drain,
     Load,
     Output,
+    Route,
     Store,
     Table,
     Transfer,
@@ -38,6 +40,7 @@ class Tile(NamedTuple):
     taps: list[Tap]
     vectors: int
     """What the feeder reads for it."""
+    ends_run: bool = False
 
 
 def tiles_of(command: Compute, config: Config) -> Iterator[Tile]:
@@ -63,7 +66,7 @@ def tiles_of(command: Compute, config: Config) -> Iterator[Tile]:
         taps.append(Tap(len(taps), across * c.x_tap_step + byte, down * c.y_tap_step))
         runs += byte == c.run - 1
         if len(taps) == config.rows or runs == (config.packed_rows if c.pack else 1):
-            yield Tile(taps, c.width * c.height)
+            yield Tile(taps, c.width * c.height, byte == c.run - 1)
             taps, runs = [], 0
     if taps:
         yield Tile(taps, c.width * c.height)
@@ -86,17 +89,20 @@ def memory_addresses(command: Transfer) -> Array:
 
 
 def drain_addresses(command: Drain, config: Config) -> tuple[Array, Array]:
-    """Of the output and of the operand, by line, pixel, channel and byte."""
+    """Of the output and of the operand, by line, pixel, channel or block, and byte."""
     c = command
 
-    def pixels(start: int, line_step: int, pixel_step: int, size: int) -> Array:
-        shape = (c.height, c.width, c.channels, size)
+    def pixels(start: int, line_step: int, pixel_step: int, count: int, size: int) -> Array:
+        shape = (c.height, c.width, count, size)
         return grid(start, shape, (line_step, pixel_step, size, 1)) % config.bank_bytes
 
-    operand_size = {Output.ADD: 1, Output.RESCALE: 4}.get(Output(c.mode), 0)
+    output = (c.channels, 4 if c.mode == Output.RAW else 1)
+    operand = (c.channels, {Output.ADD: 1, Output.RESCALE: 4}.get(Output(c.mode), 0))
+    if c.route == Route.BLOCKS:
+        output, operand = (c.channels, 0 if c.suspend else 4), (c.blocks, int(c.factors))
     return (
-        pixels(c.buffer, c.line_step, c.pixel_step, 4 if c.mode == Output.RAW else 1),
-        pixels(c.operand_buffer, c.operand_line_step, c.operand_pixel_step, operand_size),
+        pixels(c.buffer, c.line_step, c.pixel_step, *output),
+        pixels(c.operand_buffer, c.operand_line_step, c.operand_pixel_step, *operand),
     )
 
 
@@ -114,7 +120,7 @@ class Interpreter:
         """The finished sums that no DRAIN has taken."""
         self.counters = Counter[str]()
         """The counters that do not depend on timing."""
-        self._partial = self.results
+        self._partial = self._totals = self.results
         self._table = np.zeros(TABLE_BYTES, np.int8)
         self._lanes = Lanes(config, self.spaces[:MEMORY])
         self._accesses: list[Access] = []
@@ -129,6 +135,8 @@ class Interpreter:
                 self._transfer(command)
             case Compute(idle=0):
                 self._compute(command)
+            case Drain(route=Route.BLOCKS):
+                self._drain_blocks(command)
             case Drain():
                 self._drain(command)
             case Vector():
@@ -176,6 +184,12 @@ class Interpreter:
         lanes = np.arange(config.lanes if c.depthwise else 1)
         corner_x = c.x + pixels.reshape(-1, 1, 1) * c.x_step + lanes
         corner_y = c.y + lines.reshape(-1, 1, 1) * c.y_step
+        zero_points = np.zeros((c.column_tiles, config.lanes), np.int8)
+        if c.zero_points:
+            size = c.column_tiles * config.zero_point_bytes
+            stored = self._stream(position, size).view(np.int8).reshape(c.column_tiles, -1)
+            zero_points, position = stored[:, : config.lanes], position + size
+        finished = [self.results]
         for column_tile in range(c.column_tiles):
             sums = self._partial if c.resume else None
             for tile in tiles:
@@ -189,7 +203,9 @@ class Interpreter:
 
                 stored = self._stream(position, config.tile_bytes).view(np.int8)
                 stored = stored.reshape(config.lanes, -1).T[rows].astype(np.int64)
-                halves = (stored, 0 * stored) if c.int8 else (wrap(stored, 4), stored >> 4)
+                halves = (wrap(stored, 4), stored >> 4)
+                if c.int8:
+                    halves = (stored - zero_points[column_tile], 0 * stored)
                 term = np.hstack([(inputs * half).sum(axis=1) for half in halves])
                 if c.maximum:
                     term = wrap(term, 8)
@@ -198,17 +214,42 @@ class Interpreter:
                     sums = term if sums is None else wrap(sums + term, 32)
                 position += config.tile_bytes
                 self.counters["computing"] += tile.vectors
+                if c.blocks and tile.ends_run and tile is not tiles[-1]:
+                    finished.append(sums)
+                    sums = None
             assert sums is not None
             if c.suspend:
                 self._partial = sums
             else:
-                self.results = np.vstack([self.results, sums])
+                finished.append(sums)
+        self.results = np.vstack(finished)
+
+    def _records(self, c: Drain) -> int:
+        """Loads the table if there is one, and gives the position of the records."""
+        if c.load_table:
+            self._table = self._stream(c.parameters, TABLE_BYTES).view(np.int8)
+        return c.parameters + c.load_table * TABLE_BYTES
+
+    def _drain_blocks(self, c: Drain) -> None:
+        config, position = self._config, self._records(c)
+        outputs, operands = drain_addresses(c, config)
+        factors = self._read(c.operand_bank, operands).transpose(2, 0, 1, 3) if c.factors else 1
+        for first in range(0, c.channels, c.tile_channels):
+            count = min(c.tile_channels, c.channels - first)
+            size = c.blocks * config.multiplier_bytes(count)
+            multipliers = self._stream(position, size).view("<i2").reshape(c.blocks, 1, 1, -1)
+            position += size
+            sums, self.results = np.split(self.results, [c.blocks * c.height * c.width])
+            sums = sums[:, :count].reshape(c.blocks, c.height, c.width, count)
+            scales = multipliers[..., :count].astype(np.int64) * factors
+            terms = scale(sums, scales, c.total_shift, False).sum(axis=0)
+            self._totals = wrap(terms + self._totals if c.resume else terms, 32)
+            if not c.suspend:
+                values = self._totals.astype("<i4").ravel().view(np.uint8)
+                self._write(c.bank, outputs[:, :, first : first + count], values)
 
     def _drain(self, c: Drain) -> None:
-        config, position = self._config, c.parameters
-        if c.load_table:
-            self._table = self._stream(position, TABLE_BYTES).view(np.int8)
-            position += TABLE_BYTES
+        config, position = self._config, self._records(c)
         outputs, operands = drain_addresses(c, config)
         record_bytes = config.small_record_bytes if c.small_records else config.record_bytes
         for first in range(0, c.channels, c.tile_channels):
@@ -240,12 +281,18 @@ class Interpreter:
         if c.mode == Output.ADD:
             if c.table == Table.BEFORE_ADD:
                 values = self._table[values + 128].astype(np.int64)
-            left = (values + c.left_offset) << ADD_LEFT_SHIFT
-            left = scale(left, c.left_multiplier, c.left_shift, c.left_double_round)
-            right = operand.view(np.int8)[..., 0].astype(np.int64)
-            right = (right + c.right_offset) << ADD_LEFT_SHIFT
-            right = scale(right, c.right_multiplier, c.right_shift, c.right_double_round)
-            total = left - right if c.subtract else left + right
+            total = _added(c, values, operand.view(np.int8)[..., 0].astype(np.int64))
             total = scale(total, c.total_multiplier, c.total_shift, c.total_double_round)
             values = np.clip(total + c.total_zero_point, c.total_minimum, c.total_maximum)
         return np.asarray(self._table[values + 128] if c.table == Table.LAST else values, np.int8)
+
+
+def _added(c: Drain, left: Array, right: Array) -> Array:
+    if c.weighted:
+        total = (left + 128) * c.left_weight + (right + 128) * c.right_weight
+        return np.asarray((total << WEIGHTED_LEFT_SHIFT) + c.total_bias)
+    left = (left + c.left_offset) << ADD_LEFT_SHIFT
+    left = scale(left, c.left_multiplier, c.left_shift, c.left_double_round)
+    right = (right + c.right_offset) << ADD_LEFT_SHIFT
+    right = scale(right, c.right_multiplier, c.right_shift, c.right_double_round)
+    return np.asarray(left - right if c.subtract else left + right)

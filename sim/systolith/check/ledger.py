@@ -79,7 +79,7 @@ class Ledger:
         rows = []
         for number, segment in enumerate(segments):
             for index, command in enumerate(segment.commands):
-                if command.unit == unit:
+                if command.unit == unit and not (isinstance(command, Drain) and command.suspend):
                     self.commands.append((number, index))
                     rows.append((*_loops(command), *self._source(segment.contents[index])))
         self._table = np.array(rows, np.int64).reshape(-1, len(_Loops._fields) + 3).T.copy()

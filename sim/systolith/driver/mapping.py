@@ -10,7 +10,7 @@ import numpy as np
 
 from systolith.driver.lower.kernels import Geometry
 from systolith_hw.config import Config
-from systolith_hw.isa import Compute, Output, largest
+from systolith_hw.isa import Compute, Route, largest
 from systolith_model.graph import Array
 
 
@@ -45,11 +45,22 @@ class Walk(NamedTuple):
     """A kernel row is one run of bytes."""
     packed: bool = False
     depthwise: bool = False
+    block: int = 0
+    """Each so many channels are a run of their own. Zero weights fill up the last."""
 
     @property
     def run(self) -> int:
         """The consecutive bytes that go down the rows at each kernel position."""
+        if self.block:
+            return min(self.block, self.channels)
         return 1 if self.depthwise else self.channels * (self.width if self.merged else 1)
+
+    @property
+    def runs(self) -> int:
+        """Those of a kernel row."""
+        if self.block:
+            return ceil_div(self.channels, self.block)
+        return 1 if self.merged else self.width
 
 
 def packing_pitch(config: Config, walk: Walk, dilation: int, least: int) -> int | None:
@@ -60,7 +71,7 @@ def packing_pitch(config: Config, walk: Walk, dilation: int, least: int) -> int 
 
 def capacity(kernel: Geometry, config: Config) -> int:
     """The output channels of a full column tile."""
-    if kernel.mode == Output.RESCALE:
+    if kernel.route == Route.RESCALE:
         return config.int32_lanes
     return config.lanes if kernel.int8 else config.columns
 
@@ -102,7 +113,7 @@ def tile_count(config: Config, walk: Walk) -> int:
         return ceil_div(walk.height, config.window_rows) * across
     if walk.packed:
         return len(list(_tile_bounds(config, walk)))
-    return walk.height * (1 if walk.merged else walk.width) * ceil_div(walk.run, config.rows)
+    return walk.height * walk.runs * ceil_div(walk.run, config.rows)
 
 
 @lru_cache(maxsize=256)
@@ -118,6 +129,6 @@ def tile_taps(config: Config, walk: Walk) -> Array:
             # The newest line is the last, so a short tile lies at the bottom.
             tile[: lines * span].reshape(lines, span)[-len(part) :, : part.shape[1]] = part
         return taps
-    for tile, (start, end) in zip(taps, _tile_bounds(config, walk), strict=True):
+    for tile, (start, end) in zip(taps, _tile_bounds(config, walk), strict=not walk.block):
         tile[: end - start] = range(start, end)
     return taps

@@ -15,7 +15,7 @@ import numpy as np
 from systolith.cosim.strobes import DONE, STARTED
 from systolith.regress.bench import Bench
 from systolith_hw.config import BUS_BYTES
-from systolith_hw.isa import AWAITED, WAIT_BITS, Command, Output, Table, Unit, words_of
+from systolith_hw.isa import AWAITED, WAIT_BITS, Command, Output, Route, Table, Unit, words_of
 from systolith_hw.registers import Fault
 
 _RELEASE_CYCLES = 3
@@ -50,11 +50,17 @@ COMMAND_BINS: dict[Unit, dict[str, Callable[[Any], object]]] = {
         "resumed_and_suspended": lambda c: c.resume and c.suspend,
         "one_pixel": lambda c: c.width * c.height == 1 and c.kernel_height > 1,
         "column_tiles": lambda c: c.column_tiles > 1,
+        "zero_points": lambda c: c.zero_points and c.column_tiles > 1 and not c.idle,
+        "blocks": lambda c: c.blocks and c.kernel_width > 1,
         "mark": lambda c: c.mark,
     },
     Unit.DRAIN: {
-        **{m.name.lower(): lambda c, m=m: c.mode == m for m in Output},
-        "subtract": lambda c: c.mode == Output.ADD and c.subtract,
+        **{route.name.lower(): lambda c, route=route: c.route == route for route in Route},
+        "blocks_with_factors": lambda c: c.blocks > 1 and c.factors,
+        "blocks_of_one_pixel": lambda c: c.blocks > 1 and c.width * c.height == 1,
+        "blocks_resumed": lambda c: c.blocks and c.resume,
+        "weighted_table": lambda c: c.weighted and c.table == Table.BEFORE_ADD,
+        "subtract": lambda c: c.route == Route.ADD and c.subtract,
         "table_before_add": lambda c: c.mode == Output.ADD and c.table == Table.BEFORE_ADD,
         "table_after_add": lambda c: c.mode == Output.ADD and c.table == Table.LAST,
         "table_kept": lambda c: c.mode != Output.RAW and c.table == Table.LAST and not c.load_table,
@@ -94,6 +100,8 @@ PROBES = {
     "queue.results_mixed": ("core.compute.queue", "leaving && leaves_high && !int8"),
     "overlap.two_computes": ("core.compute.feeder", "finished && issuing"),
     "overlap.two_drains": ("core.drain", "control__done && active"),
+    "overlap.two_blocks": ("core.drain", "active && taking"),
+    "queue.totals_full": ("core.drain.totals", "!room && busy"),
     "weights.loader_lingers": ("core.compute", "lingering"),
     "weights.loader_gives_way": ("core.compute.loader", "wanted && arrived && buffer__rival"),
     "weights.drain_refused": ("core.drain.fetcher", "buffer__asking && buffer__rival"),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,8 @@ def add_random_steps(stream: StreamBuilder, dice: Dice, least: int, most: int) -
         # A new kind of step goes last, so that the scripts in replay files keep their meaning.
         kinds: dict[Callable[[], None], int] = {maker.transfer: 6, maker.layer: 8, maker.flood: 1}
         kinds |= {maker.thrifty_layer: 6, maker.brisk_layers: 1}
-        dice.pick(kinds | {maker.vector: 6, maker.contest: 2, maker.idle: 1})()
+        kinds |= {maker.vector: 6, maker.contest: 2, maker.idle: 1}
+        dice.pick(kinds | {maker.centered_layer: 2, maker.weighted_layer: 2, maker.blocks: 4})()
 
 
 def vector_stream(dice: Dice, config: Config) -> StreamBuilder:
@@ -143,6 +145,51 @@ class _Maker:
             height = (block.height - 1) // keep_y * keep_y + 1
             block = replace(block, two_lines=1, keep_y=keep_y, height=height)
         self.layer(block, short=True)
+
+    def centered_layer(self) -> None:
+        """Its weights have zero points."""
+        block = replace(self.block(), int8=1, zero_points=1)
+        room = self.config.weight_bytes // 4 // self.config.zero_point_bytes
+        self.layer(replace(block, column_tiles=min(block.column_tiles, room, 2)), most_tiles=24)
+
+    def weighted_layer(self) -> None:
+        block = self.block()
+        self.drain(block, self.compute(block, _MOST_TILES), short=False, weighted=True)
+
+    def blocks(self) -> None:
+        """Totals over scaled blocks, in one round of COMPUTE and DRAIN or in several."""
+        dice, config = self.dice, self.config
+        width = dice.small(config.block_pixels)
+        height, int8 = dice.small(config.block_pixels // width), dice.chance(0.4)
+        rounds = 1 + dice.chance(0.3) * dice.small(2)
+        block = Compute(blocks=1, width=width, height=height, int8=int8)
+        block = replace(block, column_tiles=dice.small(3) if rounds == 1 else 1)
+        most = config.lanes if int8 else config.columns
+        each = dice.between(1, most) if dice.chance(0.4) else most
+        channels = block.column_tiles * each - dice.small(each) + 1
+        fitting = config.weight_bytes // 2 // (4 * config.tile_bytes + config.record_bytes)
+        for number in range(rounds):
+            count = dice.small(max(1, min(12, fitting // block.column_tiles)))
+            runs = replace(block, kernel_width=count, run=dice.small(3 * config.rows))
+            inputs = self.weigh(self.place(runs))
+            command = Drain(
+                mode=Output.RAW,
+                blocks=count,
+                factors=dice.chance(0.7),
+                total_shift=dice.between(0, 63) if dice.chance(0.2) else dice.between(0, 12),
+                resume=number > 0,
+                suspend=number < rounds - 1,
+                channels=channels,
+                tile_channels=each,
+                width=width,
+                height=height,
+                **self.patch("", width, 4 * channels),
+                **self.patch("operand_", width, count),
+            )
+            tiles = (min(each, channels - first) for first in range(0, channels, each))
+            records = dice.data().bytes(count * sum(map(config.multiplier_bytes, tiles)))
+            position = self.stream.append_weights(records, dice.small(8) - 1)
+            self.stream.add(replace(self.apart(command, inputs), parameters=position))
 
     def brisk_layers(self) -> None:
         """Tiny layers behind a long LOAD, so that each command follows the last without a gap."""
@@ -247,25 +294,35 @@ class _Maker:
         return replace(c, bank=dice.between(0, 1), buffer=buffer, padding=padding, **fields)
 
     def compute(self, block: Compute, most_tiles: int) -> list[Access]:
+        return self.weigh(self.place(self.kernel(block, most_tiles)))
+
+    def weigh(self, command: Compute) -> list[Access]:
+        """Adds a COMPUTE, after random weights for it."""
         dice, config = self.dice, self.config
-        command = self.place(self.kernel(block, most_tiles))
         tiles = list(tiles_of(command, config))
         shape = (command.column_tiles, len(tiles), config.lanes, config.column_bytes)
         weights = dice.data().integers(0, 256, shape, np.uint8)
+        zero_points = np.zeros((command.column_tiles, config.zero_point_bytes), np.uint8)
+        if command.zero_points:
+            # The extremes are likely, since they give the largest products.
+            zero_points[:] = dice.data().choice([*range(256), *[127, 128] * 64], zero_points.shape)
         for index, tile in enumerate(tiles):
             unused = sorted({*range(config.rows)} - {tap.row for tap in tile.taps})
-            weights[:, index, :, unused] = 0
-        position = self.stream.append_weights(
-            weights.tobytes(), dice.small(8) - 1, self.needless_waits()
-        )
+            weights[:, index, :, unused] = zero_points[:, : config.lanes]
+        data = zero_points.tobytes() * command.zero_points + weights.tobytes()
+        position = self.stream.append_weights(data, dice.small(8) - 1, self.needless_waits())
         command = replace(command, weights=position, mark=self.marks(0.3))
         return self.stream.add(command, self.needless_waits())
 
-    def drain(self, block: Compute, inputs: list[Access], short: bool) -> None:
+    def drain(
+        self, block: Compute, inputs: list[Access], short: bool, weighted: bool = False
+    ) -> None:
         dice, config = self.dice, self.config
         mode = dice.pick({Output.QUANTIZE: 3, Output.RAW: 3, Output.ADD: 3, Output.RESCALE: 1})
         if short and mode != Output.RAW:
             mode = Output.QUANTIZE
+        if weighted:
+            mode = Output.ADD
         most = config.lanes if block.int8 else config.columns
         most = config.int32_lanes if mode == Output.RESCALE else most
         tile_channels = dice.between(1, most) if dice.chance(0.4) else most
@@ -278,10 +335,7 @@ class _Maker:
         self.has_table |= load_table
         command = Drain(
             mode=mode,
-            bank=dice.between(0, 1),
-            buffer=self.buffer(),
-            pixel_step=self.buffer_step(size),
-            line_step=self.buffer_step(size * width),
+            **self.patch("", width, size),
             width=width,
             height=height,
             channels=channels,
@@ -289,25 +343,44 @@ class _Maker:
             load_table=load_table,
             table=table,
             double_round=dice.chance(0.5),
-            operand_bank=dice.between(0, 1),
-            operand_buffer=self.buffer(),
-            operand_pixel_step=self.buffer_step(channels),
-            operand_line_step=self.buffer_step(channels * width),
+            **self.patch("operand_", width, channels),
             **self.limits(""),
             **self.addition(),
         )
-        # It runs beside its COMPUTE, so it may overwrite neither that one's input nor its own.
-        outputs, operands = drain_addresses(command, config)
-        banks = [access for access in inputs if access.space < 2]
-        reads = [*banks, Access(command.operand_bank, operands, writes=False)]
-        read = [access.addresses.ravel() for access in reads if access.space == command.bank]
-        if read and np.isin(outputs, np.concatenate(read)).any():
-            command = replace(command, bank=1 - banks[0].space, operand_bank=banks[0].space)
+        command = self.apart(replace(command, **self.weights()) if weighted else command, inputs)
         if short:
             held = {field.name: getattr(command, field.name) for field in form_of(Drain()).fields}
             command = Drain(**held | {"small_records": dice.chance(0.6)})
         position = self.stream.append_weights(self.parameters(command), dice.small(8) - 1)
         self.stream.add(replace(command, parameters=position))
+
+    def patch(self, prefix: str, width: int, size: int) -> dict[str, Any]:
+        """The place of a DRAIN's output or operand, whose pixels have `size` bytes."""
+        return {
+            f"{prefix}bank": self.dice.between(0, 1),
+            f"{prefix}buffer": self.buffer(),
+            f"{prefix}pixel_step": self.buffer_step(size),
+            f"{prefix}line_step": self.buffer_step(size * width),
+        }
+
+    def apart(self, command: Drain, inputs: list[Access]) -> Drain:
+        """It runs beside its COMPUTE, so it may overwrite neither that one's input nor its own."""
+        outputs, operands = drain_addresses(command, self.config)
+        banks = [access for access in inputs if access.space < 2]
+        reads = [*banks, Access(command.operand_bank, operands, writes=False)]
+        read = [access.addresses.ravel() for access in reads if access.space == command.bank]
+        if read and np.isin(outputs, np.concatenate(read)).any():
+            return replace(command, bank=1 - banks[0].space, operand_bank=banks[0].space)
+        return command
+
+    def weights(self) -> dict[str, Any]:
+        """Of a weighted addition. Half the time they are tiny, so that the bias's end shows."""
+        rng = self.dice.data()
+        bits = int(rng.choice([1, 15]))
+        left, right = rng.integers(-1 << bits, 1 << bits, 2).tolist()
+        bias = int(rng.integers(-64 << bits, 64 << bits)) - (128 * (left + right) << 5)
+        fields = {"left_weight": left, "right_weight": right, "total_bias": bias}
+        return fields | {"weighted": 1, "total_shift": 34 + bits + int(rng.integers(2))}
 
     def limits(self, prefix: str) -> dict[str, int]:
         dice = self.dice

@@ -24,10 +24,11 @@ EVENTS = (
 
 _SUM_BYTES = 4
 _DRAIN_MODES = {
-    isa.Output.QUANTIZE: (1, 1),
-    isa.Output.RAW: (1, 4),
-    isa.Output.ADD: (4, 2),
-    isa.Output.RESCALE: (1, 5),
+    isa.Route.QUANTIZE: (1, 1),
+    isa.Route.RAW: (1, 4),
+    isa.Route.ADD: (4, 2),
+    isa.Route.RESCALE: (1, 5),
+    isa.Route.WEIGHTED: (2, 2),
 }
 """The multiplies for one output value, and the bytes of it and its operand."""
 
@@ -73,12 +74,24 @@ def _command_events(command: isa.Command, config: Config) -> dict[str, int]:
                 "weight_buffer_byte": command.column_tiles * tiles * config.tile_bytes,
                 "accumulator_byte": accesses * config.columns * _SUM_BYTES,
             }
+        case isa.Drain(route=isa.Route.BLOCKS):
+            pixels = command.height * command.width
+            column_tiles = ceil_div(command.channels, command.tile_channels)
+            blocks, values = column_tiles * command.blocks, pixels * command.channels
+            return {
+                "requantizer_multiply": values * command.blocks,
+                "activation_buffer_byte": values * _SUM_BYTES * (not command.suspend)
+                + pixels * blocks * command.factors,
+                "weight_buffer_byte": blocks * config.multiplier_bytes(command.tile_channels),
+                # Each block's sums are read, and the totals are read and written.
+                "accumulator_byte": 3 * blocks * pixels * config.columns * _SUM_BYTES,
+            }
         case isa.Drain():
             pixels = command.height * command.width
             column_tiles = ceil_div(command.channels, command.tile_channels)
             records = column_tiles * ceil_div(command.tile_channels, config.lanes)
             record = config.small_record_bytes if command.small_records else config.record_bytes
-            multiplies, value_bytes = _DRAIN_MODES[isa.Output(command.mode)]
+            multiplies, value_bytes = _DRAIN_MODES[command.route]
             return {
                 "requantizer_multiply": pixels * command.channels * multiplies,
                 "activation_buffer_byte": pixels * command.channels * value_bytes,

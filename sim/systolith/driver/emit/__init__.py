@@ -68,9 +68,10 @@ def verify(entries: Sequence[Entry]) -> None:
         counts[command.unit] += 1
         if isinstance(command, Compute) and not (command.suspend or command.idle):
             kept = range(0, command.height, command.keep_y), range(0, command.width, command.keep_x)
-            results += command.column_tiles * len(kept[0]) * len(kept[1])
+            sums = command.column_tiles * (command.kernel_width if command.blocks else 1)
+            results += sums * len(kept[0]) * len(kept[1])
         elif isinstance(command, Drain):
-            tiles = len(range(0, command.channels, command.tile_channels))
+            tiles = len(range(0, command.channels, command.tile_channels)) * (command.blocks or 1)
             assert results == tiles * command.height * command.width, command
             results = 0
     assert results == 0, "the last sums are never drained"

@@ -17,7 +17,6 @@ class Part(NamedTuple):
     rows: range
     columns: range
     channels: range
-    plane: int
 
 
 def pack_tiles(
@@ -29,31 +28,41 @@ def pack_tiles(
     part: Part,
     walk: Walk,
 ) -> bytes:
-    """The weight tiles of some column tiles, in the order in which COMPUTE takes them."""
+    """The weight tiles of some column tiles, in the order in which COMPUTE takes them, after
+    their zero points if they need any."""
     first, width = tiles.start * columns.channels, columns.channels
     chosen = weights[first : tiles.stop * width, _cut(part.rows), _cut(part.columns)]
     if columns.step and not columns.depthwise:
         chosen = _block_diagonal(chosen, columns, len(weights) // kernel.groups)
     if not columns.depthwise:
         chosen = chosen[..., _cut(part.channels)]
-    for _ in range(part.plane):
-        chosen = chosen - chosen.clip(-128, 127)
 
     # The last tap is the zero that index -1 finds.
-    flat = np.zeros((len(tiles) * width, chosen[0].size + 1), np.int8)
-    flat[: len(chosen), :-1] = chosen.reshape(len(chosen), -1).clip(-128, 127)
+    flat = np.zeros((len(tiles) * width, chosen[0].size + 1), chosen.dtype)
+    flat[: len(chosen), :-1] = chosen.reshape(len(chosen), -1)
+    head = b""
+    if kernel.nine_bits:
+        zero_points = np.clip(0, -128 - flat.min(axis=1), 127 - flat.max(axis=1))
+        flat += zero_points[:, None]
+        head = pack_zero_points(config, zero_points.reshape(len(tiles), width))
     taps = tile_taps(config, walk)
     full = np.zeros((len(tiles), len(taps), config.columns, config.column_bytes), np.uint8)
-    gathered = flat.view(np.uint8)[:, taps].reshape(len(tiles), width, *taps.shape)
+    gathered = flat.astype(np.uint8)[:, taps].reshape(len(tiles), width, *taps.shape)
     full[:, :, :width] = gathered.swapaxes(1, 2)
     low, high = full[:, :, : config.lanes], full[:, :, config.lanes :]
     packed = (low if columns.int8 else (low & 15) | (high << 4)).tobytes()
-    return packed + bytes(-len(packed) % config.line_bytes)
+    return head + packed + bytes(-len(packed) % config.line_bytes)
+
+
+def pack_zero_points(config: Config, zero_points: Array) -> bytes:
+    """From an array with a row for each column tile."""
+    padding = config.zero_point_bytes - zero_points.shape[1]
+    return np.pad(zero_points.astype(np.int8), ((0, 0), (0, padding))).tobytes()
 
 
 def has_small_records(kernel: Conv) -> bool:
     """Whether its biases leave room for the shifts, and its DRAIN can take the short form."""
-    if kernel.operand or isinstance(kernel, MatMul):
+    if kernel.operand or kernel.epilogue.blocks or isinstance(kernel, MatMul):
         return False
     biases = _biases(kernel, kernel.weights, slice(None))
     return bool((np.abs(biases) < 1 << SMALL_BIAS_BITS - 1).all())
@@ -81,6 +90,17 @@ def pack_records(
             lanes = slice(low, min(low + config.lanes, end))
             parts = (x[lanes].tobytes().ljust(config.lanes * x.itemsize, b"\0") for x in fields)
             records.append(b"".join(parts).ljust(size, b"\0"))
+    return b"".join(records)
+
+
+def pack_multipliers(config: Config, multipliers: Array, columns: Columns, tiles: range) -> bytes:
+    """The records of scaled blocks, from an array of [channels, blocks]."""
+    records = []
+    for tile in tiles:
+        own = multipliers[tile * columns.channels :][: columns.channels].T
+        padded = np.zeros((len(own), config.multiplier_bytes(own.shape[1]) // 2), "<i2")
+        padded[:, : own.shape[1]] = own
+        records.append(padded.tobytes())
     return b"".join(records)
 
 

@@ -3,9 +3,16 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 from systolith.driver.emit.epilogue import drain_fields
-from systolith.driver.emit.packing import Part, has_small_records, pack_records, pack_tiles
+from systolith.driver.emit.packing import (
+    Part,
+    has_small_records,
+    pack_multipliers,
+    pack_records,
+    pack_tiles,
+)
 from systolith.driver.emit.staging import Stager
 from systolith.driver.emit.stream import Stream
 from systolith.driver.emit.transfers import Patch
@@ -24,8 +31,16 @@ Block = tuple[range, ...]
 """One image, and some of its output rows and columns."""
 
 
-def _pieces(total: int, size: int) -> list[range]:
-    return [range(start, min(start + size, total)) for start in range(0, total, size)]
+class _Round(NamedTuple):
+    """The COMPUTEs before one DRAIN. Only scaled blocks may take several such rounds."""
+
+    parts: list[tuple[Part, Walk]]
+    blocks: range
+
+
+def _pieces(total: int | range, size: int) -> list[range]:
+    indices = range(total) if isinstance(total, int) else total
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 class Unroller:
@@ -41,16 +56,25 @@ class Unroller:
         """For each blob in memory, how to make it from the kernel's weights."""
 
     def run(self) -> None:
-        taps = (*self.geometry.taps, self.tiling.columns.window)
-        rows, columns, channels = map(_pieces, taps, self.tiling.walk[:3])
-        parts = [Part(*cut) for cut in product(rows, columns, channels, range(self.kernel.planes))]
-        walks = [*map(self._walk, parts)]
+        rounds = [*self._rounds()]
         for index, (block, chunk) in enumerate(self._steps()):
-            for part, walk in zip(parts, walks, strict=True):
-                header, tiles = self._fetch(chunk, part, walk, last=part is parts[-1])
-                compute = self._compute(block, chunk, part, walk, tiles)
-                compute.resume, compute.suspend = part is not parts[0], part is not parts[-1]
-            self._drain(block, chunk, header, first=index == 0)
+            for parts, scaled_blocks in rounds:
+                for number, (part, walk) in enumerate(parts, 1):
+                    last = number == len(parts)
+                    header, tiles = self._fetch(chunk, part, walk, scaled_blocks, last=last)
+                    compute = self._compute(block, chunk, part, walk, tiles)
+                    compute.resume, compute.suspend = number > 1, not last
+                self._drain(block, chunk, header, scaled_blocks, first=index == 0)
+
+    def _rounds(self) -> Iterator[_Round]:
+        walk, window = self.tiling.walk, self.tiling.columns.window
+        rows, columns = map(_pieces, self.geometry.taps, walk[:2])
+        for span in _pieces(window, max(walk.block, walk.channels) if walk.block else window):
+            parts = [Part(*cut) for cut in product(rows, columns, _pieces(span, walk.channels))]
+            blocks = range(0)
+            if walk.block:
+                blocks = range(span.start // walk.block, ceil_div(span.stop, walk.block))
+            yield _Round([(part, self._walk(part)) for part in parts], blocks)
 
     def _steps(self) -> Iterator[tuple[Block, range]]:
         tiling, (images, rows, columns) = self.tiling, self.work.pixels
@@ -76,7 +100,9 @@ class Unroller:
         spaced = isinstance(self.work.source_place, Region) and walk.channels != usual.channels
         return walk._replace(merged=walk.merged and not spaced, packed=False)
 
-    def _fetch(self, chunk: range, part: Part, walk: Walk, *, last: bool) -> tuple[range, range]:
+    def _fetch(
+        self, chunk: range, part: Part, walk: Walk, blocks: range, *, last: bool
+    ) -> tuple[range, range]:
         """The positions of the table and records, which only the last part has, and of tiles."""
         config, kernel, columns = self.config, self.kernel, self.tiling.columns
         chunk, small = self._shared(chunk), self.small_records
@@ -84,15 +110,20 @@ class Unroller:
         head = b"" if table is None else table.tobytes()
 
         def pack(weights: Array) -> bytes:
-            records = pack_records(config, kernel, weights, columns, chunk, small) if last else b""
+            records = b""
+            if last and kernel.epilogue.blocks:
+                multipliers = kernel.epilogue.blocks.multipliers[:, blocks.start : blocks.stop]
+                records = pack_multipliers(config, multipliers, columns, chunk)
+            elif last:
+                records = pack_records(config, kernel, weights, columns, chunk, small)
             return head + records + pack_tiles(config, kernel, weights, columns, chunk, part, walk)
 
         key = (kernel, chunk, part)
         positions = self.weights.fetch(key, partial(pack, kernel.weights))
         self.packers[self.weights.blobs[key]] = pack
         full, rest = divmod(len(self._channels(chunk)), columns.channels)
-        lines = full * cost.record_lines(config, columns.channels, small=small)
-        lines += cost.record_lines(config, rest, small=small)
+        lines = full * cost.record_lines(config, columns.channels, len(blocks), small=small)
+        lines += bool(rest) * cost.record_lines(config, rest, len(blocks), small=small)
         header = len(head) + last * lines * config.line_bytes
         return positions[:header], positions[header:]
 
@@ -137,7 +168,7 @@ class Unroller:
             height, width = (height - 1) * stride[0] + 1, (width - 1) * stride[1] + 1
             stride, keep = (1, 1), stride
             tap_step = taps_at_once = (config.window_rows, config.window_columns)
-        kernel_width = 1 if walk.merged else walk.width
+        x_tap_step = walk.block or tap_step[1] * patch.pixel_step
         # A step that is never taken may be too large for its field.
         command = Compute(
             bank=patch.bank,
@@ -148,11 +179,11 @@ class Unroller:
             y_limit=len(rows) * patch.line_step,
             x_step=stride[1] * patch.pixel_step * (width > 1 or walk.depthwise),
             y_step=stride[0] * patch.line_step * (height > 1 or walk.depthwise),
-            x_tap_step=tap_step[1] * patch.pixel_step * (kernel_width > taps_at_once[1]),
+            x_tap_step=x_tap_step * (walk.runs > taps_at_once[1]),
             y_tap_step=tap_step[0] * patch.line_step * (walk.height > taps_at_once[0]),
             tile_step=self.tiling.columns.step,
             run=walk.run,
-            kernel_width=kernel_width,
+            kernel_width=walk.runs,
             kernel_height=walk.height,
             width=width,
             height=height,
@@ -165,26 +196,33 @@ class Unroller:
             depthwise=walk.depthwise,
             pack=walk.packed,
             maximum=kernel.maximum,
+            zero_points=kernel.nine_bits,
+            blocks=bool(walk.block),
             two_lines=walk.depthwise and config.two_line_pitch(patch.line_step) == patch.line_step,
         )
         reads = [patch.extent(len(rows), len(pixels), len(channels)), *self.weights.extents(tiles)]
         self.stream.append(command, reads=reads)
         return command
 
-    def _drain(self, block: Block, chunk: range, header: range, *, first: bool) -> None:
+    def _drain(
+        self, block: Block, chunk: range, header: range, blocks: range, *, first: bool
+    ) -> None:
         kernel, stager, channels = self.kernel, self.stager, self._channels(chunk)
         height, width = len(block[1]), len(block[2])
         reads = self.weights.extents(header)
+        suspend = 0 < blocks.stop * self.geometry.block < self.geometry.inputs
 
-        operand = Patch(0, 0, 0, 0)
-        if kernel.operand and self.work.operand_place:
-            box = [*block, scaled(channels, self.geometry.operand_bytes)]
-            steps = (width * len(box[3]), len(box[3]))
-            operand = stager.read(kernel.operand, box, self.work.operand_place, steps)
-            reads.append(operand.extent(height, width, len(box[3])))
-
+        # The output's place comes first, since it may be that of factors which were staged before.
+        patch = operand = Patch(0, 0, 0, 0)
         box = [*block, scaled(channels, self.geometry.output_bytes)]
-        patch = stager.destination(box, self.work.output_place)
+        if not suspend:
+            patch = stager.destination(box, self.work.output_place)
+        if kernel.operand and self.work.operand_place:
+            depth = self.geometry.operand_range(channels)
+            steps = (width * len(depth), len(depth))
+            operand = stager.read(kernel.operand, [*block, depth], self.work.operand_place, steps)
+            reads.append(operand.extent(height, width, len(depth)))
+
         has_table = kernel.epilogue.table is not None and self._shared(chunk).start == 0
         parameters = header.start + (has_table and not first) * TABLE_BYTES
         command = Drain(
@@ -200,11 +238,17 @@ class Unroller:
             load_table=has_table and first,
             small_records=self.small_records,
             operand_bank=operand.bank,
-            operand_buffer=operand.address,
+            operand_buffer=operand.address + blocks.start,
             operand_pixel_step=operand.pixel_step,
             operand_line_step=operand.line_step,
+            blocks=len(blocks),
+            resume=blocks.start > 0,
+            suspend=suspend,
             **self.arithmetic,
         )
+        if suspend:
+            self.stream.append(command, reads)
+            return
         (piece,) = self.work.output.box(box).pieces
         content = Content(
             piece.source, piece.offset, (piece.spans[1].stride, piece.spans[2].stride)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from systolith.driver.lower.kernels import Clamp, Conv, Epilogue, MatMul, Pair, whole
+from systolith.driver.lower.kernels import Blocks, Clamp, Conv, Epilogue, MatMul, Pair, whole
 from systolith.driver.lower.views import View
 from systolith_hw.isa import Output
 from systolith_model import operators as ops
@@ -50,10 +50,6 @@ def clamp_of(requantize: ops.Requantize) -> Clamp:
     return Clamp(int(requantize.zero_point), int(requantize.minimum), int(requantize.maximum))
 
 
-def _planes(least: int, most: int) -> int:
-    return max(1, -(least // 128), -(-most // 127))
-
-
 def _weighted(operator: Any, source: View, shape: Shape, **geometry: Any) -> Conv:
     weights = operator.weights
     if weights.ndim == 2:
@@ -66,7 +62,7 @@ def _weighted(operator: Any, source: View, shape: Shape, **geometry: Any) -> Con
         box=whole(shape),
         weights=weights,
         int8=operator.weight_bits == 8 or least < -8 or most > 7,
-        planes=_planes(least, most),
+        nine_bits=least < -128 or most > 127,
         zero_point=operator.input_zero_point,
         epilogue=requantizing(operator.requantize, operator.bias),
         **geometry,
@@ -88,6 +84,18 @@ def fully_connected(operator: ops.IntFullyConnected, operands: Operands) -> Iter
     yield _weighted(operator, operands.view(0), operands.shape)
 
 
+def block_scaled(operator: ops.BlockFullyConnected, operands: Operands) -> Iterator[Conv]:
+    blocks = Blocks(operator.block, operator.multipliers, operator.shift)
+    factors = operands.view(1) if operands.tensors[1:] else None
+    yield Conv(
+        source=operands.view(0),
+        box=whole(operands.shape),
+        weights=operator.weights[:, None, None, :],
+        int8=operator.weight_bits == 8,
+        epilogue=replace(_RAW, blocks=blocks, operand=factors),
+    )
+
+
 def matmul(operator: ops.IntMatMul, operands: Operands) -> Iterator[MatMul]:
     _, batch, rows, columns = operands.shape
     source, zero_point = operands.view(0), operator.b_zero_point
@@ -101,7 +109,7 @@ def matmul(operator: ops.IntMatMul, operands: Operands) -> Iterator[MatMul]:
             box=(range(1), range(index, index + 1), range(rows), range(columns)),
             weights=np.zeros((columns, 1, 1, source.shape[3]), np.int8),
             int8=True,
-            planes=_planes(-128 - zero_point, 127 - zero_point),
+            nine_bits=zero_point != 0,
             zero_point=operator.a_zero_point,
             epilogue=_RAW,
             tensor=operands.node.inputs[1],

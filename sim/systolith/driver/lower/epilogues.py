@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from systolith.driver.lower.additions import weighted
 from systolith.driver.lower.convolutions import Operands, clamp_of, identity, requantizing
 from systolith.driver.lower.kernels import Addition, Conv, Scaling, whole
 from systolith.driver.lower.views import View
@@ -35,7 +36,10 @@ def with_addition(kernel: Conv, add: ops.IntAdd, operand: View, *, swapped: bool
     )
     table_first = kernel.epilogue.table is not None
     return kernel.with_epilogue(
-        mode=Output.ADD, addition=addition, operand=operand, table_first=table_first
+        mode=Output.ADD,
+        addition=weighted(addition) or addition,
+        operand=operand,
+        table_first=table_first,
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from systolith.driver.lower.views import View
-from systolith_hw.isa import Output
+from systolith_hw.isa import Output, Route
 from systolith_model.graph import Array, Node, Shape
 
 Pair = tuple[int, int]
@@ -41,6 +41,25 @@ class Addition(NamedTuple):
     clamp: Clamp
 
 
+class WeightedAddition(NamedTuple):
+    """The same in two passes of the requantizers. The names are those of DRAIN's fields."""
+
+    left_weight: int
+    right_weight: int
+    total_bias: int
+    total: Scaling
+    clamp: Clamp
+
+
+class Blocks(NamedTuple):
+    """The sum over each `size` inputs is scaled on its own, and by its factor if there are any."""
+
+    size: int
+    multipliers: Array
+    """int16 [channels, blocks]."""
+    shift: int
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Epilogue:
     """What DRAIN does to finished sums. An array has an entry for each channel."""
@@ -54,9 +73,17 @@ class Epilogue:
     table: Array | None = None
     table_first: bool = False
     """The table is applied before the addition."""
-    addition: Addition | None = None
+    addition: Addition | WeightedAddition | None = None
+    blocks: Blocks | None = None
     operand: View | None = None
-    """The other input of an addition or the input of a rescale, shaped as the layer's output."""
+    """The other input of an addition or the input of a rescale, shaped as the layer's output. Or
+    the factors, with the blocks in place of the channels."""
+
+    @property
+    def route(self) -> Route:
+        if self.blocks:
+            return Route.BLOCKS
+        return Route.WEIGHTED if isinstance(self.addition, WeightedAddition) else Route(self.mode)
 
 
 class Geometry(NamedTuple):
@@ -72,20 +99,26 @@ class Geometry(NamedTuple):
     stride: Pair
     dilation: Pair
     int8: bool
-    planes: int
+    nine_bits: bool
     maximum: bool
-    mode: Output
+    route: Route
+    block: int
+    """The inputs of a scaled block, or 0."""
+    factors: int
+    """The bytes of a pixel's factors."""
     has_table: bool
     uniform: bool
     """All channels have the same weights and parameters, as in a pooling or a copy."""
 
     @property
     def output_bytes(self) -> int:
-        return 4 if self.mode == Output.RAW else 1
+        return 4 if self.route in (Route.RAW, Route.BLOCKS) else 1
 
-    @property
-    def operand_bytes(self) -> int:
-        return {Output.ADD: 1, Output.RESCALE: 4}.get(self.mode, 0)
+    def operand_range(self, channels: range) -> range:
+        """The bytes of a pixel's operand that these output channels need."""
+        if self.route == Route.BLOCKS:
+            return range(self.factors)
+        return scaled(channels, 4 if self.route == Route.RESCALE else 1)
 
     @property
     def channelwise(self) -> bool:
@@ -102,8 +135,8 @@ class Conv:
     weights: Array
     """[O, KH, KW, I / groups], with their zero point taken off, so up to 9 bits."""
     int8: bool = False
-    planes: int = 1
-    """The int8 tensors that it takes to sum to the weights."""
+    nine_bits: bool = False
+    """The weights exceed int8, so the array must take a zero point off them."""
     groups: int = 1
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
@@ -117,6 +150,7 @@ class Conv:
     @cached_property
     def geometry(self) -> Geometry:
         channels, height, width, inputs = self.weights.shape
+        blocks, operand = self.epilogue.blocks, self.epilogue.operand
         return Geometry(
             tuple(map(len, self.box[:3])),
             channels,
@@ -126,9 +160,11 @@ class Conv:
             self.stride,
             self.dilation,
             self.int8,
-            self.planes,
+            self.nine_bits,
             self.maximum,
-            self.epilogue.mode,
+            self.epilogue.route,
+            blocks.size if blocks else 0,
+            operand.shape[3] if blocks and operand else 0,
             self.epilogue.table is not None,
             self._is_uniform(),
         )
@@ -136,12 +172,12 @@ class Conv:
     def _is_uniform(self) -> bool:
         epilogue = self.epilogue
         arrays = (epilogue.bias, epilogue.multiplier, epilogue.shift, self.weights)
-        return all((x == x[0]).all() for x in map(np.atleast_1d, arrays))
+        return not epilogue.blocks and all((x == x[0]).all() for x in map(np.atleast_1d, arrays))
 
     @cached_property
     def operand(self) -> View | None:
         whole = self.epilogue.operand
-        return whole and self.share(whole, self.geometry.operand_bytes)
+        return whole and whole.box([*self.box[:3], self.geometry.operand_range(self.box[3])])
 
     def share(self, whole: View, itemsize: int) -> View:
         """The kernel's box of a view that has the output's shape, with its channels in bytes."""
@@ -162,9 +198,11 @@ class Conv:
             name: np.broadcast_to(getattr(self.epilogue, name), geometry.channels)[own]
             for name in ("bias", "multiplier", "shift")
         }
+        blocks = self.epilogue.blocks
+        blocks = blocks and blocks._replace(multipliers=blocks.multipliers[own])
         box = (*self.box[:3], self.box[3][own])
         part = replace(self, source=source, box=box, weights=self.weights[own], groups=groups)
-        return part.with_epilogue(**parameters)
+        return part.with_epilogue(blocks=blocks, **parameters)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

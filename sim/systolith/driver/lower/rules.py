@@ -71,6 +71,7 @@ _RISING = Limit(
 RULES: dict[type[Operator], KernelRule | ViewRule] = {
     ops.IntConv2d: KernelRule(Place.ARRAY, convolutions.convolution, (_INT8,)),
     ops.IntFullyConnected: KernelRule(Place.ARRAY, convolutions.fully_connected, (_INT8,)),
+    ops.BlockFullyConnected: KernelRule(Place.ARRAY, convolutions.block_scaled, ()),
     ops.IntMatMul: KernelRule(Place.ARRAY, convolutions.matmul, (_INT8,)),
     ops.IntMul: KernelRule(Place.ARRAY, convolutions.channel_product, (_INT8, _BY_CONSTANTS)),
     ops.MaxPool: KernelRule(Place.ARRAY, convolutions.max_pool, (_INT8,)),

@@ -16,7 +16,7 @@ from systolith.driver.schedule.problem import (
 from systolith.driver.timing import cost
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, FETCH_WORDS, TABLE_BYTES
-from systolith_hw.isa import Compute, Drain, Load, Output, words_of
+from systolith_hw.isa import Compute, Load, words_of
 
 TRAFFIC_WEIGHT = 0.04
 """A bus cycle that the array hides still delays prefetches, and costs energy."""
@@ -24,7 +24,6 @@ COMMAND_WEIGHT = 0.3
 """The same for a word of commands, which also makes the program larger."""
 
 _COMPUTE_WORDS, TRANSFER_WORDS = words_of(Compute), words_of(Load)
-_DRAIN_WORDS = {mode: words_of(Drain(mode=mode)) for mode in Output}
 
 
 class Price(NamedTuple):
@@ -71,7 +70,10 @@ class Pricing:
         self._column_tiles = ceil_div(kernel.channels, tiling.columns.channels)
         self._chunks = ceil_div(self._column_tiles, tiling.chunk)
         taps = (*kernel.taps, tiling.columns.window)
-        self._parts = kernel.planes * prod(map(ceil_div, taps, tiling.walk[:3]))
+        self._parts = prod(map(ceil_div, taps, tiling.walk[:3]))
+        self._scaled = ceil_div(kernel.inputs, kernel.block) if kernel.block else 0
+        """The scaled blocks of a sum, which may take several rounds of COMPUTE and DRAIN."""
+        self._rounds = ceil_div(self._scaled, tiling.walk.runs) or 1
         self._tiles = tile_count(config, tiling.walk)
         self._tile_channels = min(tiling.columns.channels, kernel.channels)
         self.work = max(self._array_cycles(), self._drain_cycles())
@@ -95,18 +97,20 @@ class Pricing:
                 for short, tall in _shares(kernel.size[1], self._down)
                 for narrow, wide in _shares(kernel.size[2], self._across)
             )
-        records = cost.record_lines(config, self._tile_channels)
+        records = cost.record_lines(config, self._tile_channels, self._scaled)
+        records += kernel.nine_bits * self._parts * config.zero_point_reads
         results = cost.result_cycles(config, int8=tiling.columns.int8, depthwise_width=width)
         tiles = self._parts * self._tiles
-        column_tile = max(tiles * turn, tiles * config.lanes + records, prod(self._mean) * results)
+        results *= prod(self._mean) * (self._scaled or 1)
+        column_tile = max(tiles * turn, tiles * config.lanes + records, results)
         gap = max(1.0, timing.COMPUTE_TURNAROUND - turn)
         return self._blocks * (self._column_tiles * column_tile + self._chunks * self._parts * gap)
 
     def _drain_cycles(self) -> float:
         problem, each = self._problem, self._column_tiles / self._chunks
-        shape = (each, self._tile_channels, prod(self._mean))
-        drain = cost.drain_cycles(problem.config, problem.kernel.mode, *shape)  # type: ignore[arg-type]
-        return self._blocks * self._chunks * drain
+        shape = (each, self._tile_channels, prod(self._mean), self._scaled / self._rounds)
+        drain = cost.drain_cycles(problem.config, problem.kernel.route, *shape)
+        return self._blocks * self._chunks * self._rounds * drain
 
     def price(self, pixels_first: bool) -> Price:
         """The slowest of the work, the bus and the round trips, plus the pipeline's two ends."""
@@ -122,7 +126,9 @@ class Pricing:
         )
         pieces = problem.source.pieces if isinstance(problem.source, Layout) else 0
         transfers = loads * pieces + drains * (bool(store) + bool(operand))
-        words = drains * (self._parts * _COMPUTE_WORDS + _DRAIN_WORDS[kernel.mode])
+        words = drains * (
+            self._parts * _COMPUTE_WORDS + self._rounds * cost.drain_words(kernel.route)
+        )
         words += transfers * TRANSFER_WORDS
         weights, fetches = self._weights(pixels_first)
         bus = loads * load + drains * (store + operand)
@@ -134,12 +140,11 @@ class Pricing:
         if load:
             slots = problem.input_bytes // max(1, box_bytes)
             limits.append((work + loads * (load + latency)) / slots)
-        flush = timing.result(config) + cost.flush_cycles(kernel.mode)
-        if problem.staged_bytes:
-            block_bytes = tiling.height * tiling.width * channels * problem.staged_bytes
+        flush = timing.result(config) + cost.flush_cycles(kernel.route)
+        if block_bytes := tiling.height * tiling.width * problem.staged_bytes(channels):
             trips = drains * (flush + store + operand + latency * (1 + bool(operand)))
             limits.append((work + trips) / (problem.output_bytes // block_bytes))
-        pixel_cycles = cost.drain_pixel_cycles(config, kernel.mode, self._tile_channels)
+        pixel_cycles = cost.drain_pixel_cycles(config, kernel.route, self._tile_channels)
         lag = min(prod(self._mean), config.accumulator_depth) * (pixel_cycles - 1)
         edges = load + store + lag + min(work, bus) / drains / 2
         # The next layer can begin on the first blocks only if they are finished early.
@@ -159,7 +164,7 @@ class Pricing:
             depth = channels * kernel.output_bytes
             store = transfer_cycles(problem.memory, problem.output, *self._mean, depth)
         if problem.operand:
-            depth = channels * kernel.operand_bytes
+            depth = len(kernel.operand_range(range(channels)))
             operand = transfer_cycles(problem.memory, problem.operand, *self._mean, depth)
         return load, store, operand
 
@@ -167,7 +172,9 @@ class Pricing:
         """Weights that do not fit their buffer are fetched again for each block."""
         config, chunk = self._problem.config, self._tiling.chunk
         each = self._parts * self._tiles * config.tile_bytes
-        each += cost.record_lines(config, self._tiling.columns.channels) * config.line_bytes
+        lines = cost.record_lines(config, self._tiling.columns.channels, self._scaled)
+        each += lines * config.line_bytes
+        each += self._problem.kernel.nine_bits * self._parts * config.zero_point_bytes
         distinct = self._column_tiles
         if self._problem.kernel.uniform:
             distinct = chunk + self._column_tiles % chunk

@@ -47,11 +47,10 @@ class Problem(NamedTuple):
     output_bytes: int = 0
     """The space for staging output and operand blocks."""
 
-    @property
-    def staged_bytes(self) -> int:
-        """What one output value takes of `output_bytes`."""
-        kernel = self.kernel
-        return self.output_staged * kernel.output_bytes + bool(self.operand) * kernel.operand_bytes
+    def staged_bytes(self, channels: int) -> int:
+        """What so many channels of one pixel take of `output_bytes`."""
+        operand = len(self.kernel.operand_range(range(channels))) if self.operand else 0
+        return self.output_staged * channels * self.kernel.output_bytes + operand
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def _ideal(kernel: Geometry, columns: Columns, config: Config) -> int:
     tiles = ceil_div(prod(kernel.taps) * columns.window, config.rows)
     if columns.depthwise:
         tiles = min(kernel.stride[1], kernel.taps[1])
-    return prod(kernel.size) * ceil_div(kernel.channels, columns.channels) * tiles * kernel.planes
+    return prod(kernel.size) * ceil_div(kernel.channels, columns.channels) * tiles
 
 
 def best_pitch(reader: Geometry, least: int, pixel_step: int, config: Config) -> int:
@@ -101,7 +101,7 @@ def _candidates(problem: Problem, columns: Columns, heights: int) -> Iterator[Ti
     """For each width and chunk, the tallest few blocks that fit."""
     kernel, config = problem.kernel, problem.config
     _, height, width = kernel.size
-    widest = _MOST_PIXELS
+    widest = config.block_pixels if kernel.block else _MOST_PIXELS
     if columns.depthwise:
         last_window = max(2, min(kernel.taps[1], config.window_columns))
         widest = min(widest, (config.line_pixels - last_window) // kernel.stride[1] + 1)
@@ -110,7 +110,9 @@ def _candidates(problem: Problem, columns: Columns, heights: int) -> Iterator[Ti
     for chunk, block_width in product(chunks, ladder(width, widest)):
         fitting = (
             tilings
-            for block_height in ladder(height, _MOST_PIXELS)
+            for block_height in ladder(
+                height, widest // block_width if kernel.block else _MOST_PIXELS
+            )
             if (tilings := [*_fitting(problem, columns, block_height, block_width, chunk)])
         )
         yield from (tiling for tilings in islice(fitting, heights) for tiling in tilings)
@@ -122,13 +124,13 @@ def _fitting(
     """The largest part of the taps with which a block fits the buffers twice over. Before it comes
     a block that fits only once, if it is loaded once for several chunks."""
     kernel, config = problem.kernel, problem.config
-    outputs = height * width * min(chunk * columns.channels, kernel.channels)
-    if 2 * outputs * problem.staged_bytes > max(0, problem.output_bytes - 4 * BUS_BYTES):
+    staged = problem.staged_bytes(min(chunk * columns.channels, kernel.channels))
+    if 2 * height * width * staged > max(0, problem.output_bytes - 4 * BUS_BYTES):
         return
     rows, taps, channels = whole = (*kernel.taps, columns.window)
     while True:
         walk = _walk(problem, columns, rows, taps, channels, chunk)
-        is_whole, tiles = walk[:3] == whole and kernel.planes == 1, tile_count(config, walk)
+        is_whole, tiles = walk[:3] == whole, tile_count(config, walk)
         if (not is_whole and chunk > 1) or (
             (not is_whole or tiles > 1) and height * width > config.accumulator_depth
         ):
@@ -142,7 +144,9 @@ def _fitting(
             reused = is_whole and not columns.step and chunk * columns.channels < kernel.channels
             if size <= space and reused:
                 yield tiling
-        if channels > config.rows and not columns.depthwise:
+        if channels > kernel.block > 0:
+            channels = ceil_div(channels, 2 * kernel.block) * kernel.block
+        elif channels > config.rows and not columns.depthwise:
             channels = ceil_div(channels, 2 * config.rows) * config.rows
         elif rows > 1:
             rows = ceil_div(rows, 2)
@@ -156,6 +160,8 @@ def _walk(problem: Problem, columns: Columns, rows: int, taps: int, depth: int, 
     kernel, config = problem.kernel, problem.config
     if columns.depthwise:
         return Walk(rows, taps, depth, depthwise=True)
+    if kernel.block:
+        return Walk(rows, taps, depth, block=kernel.block)
     steps = None if isinstance(problem.source, Layout) else problem.source
     contiguous = steps[1] == depth if steps else chunk == 1 or columns.step == 0
     if kernel.maximum or not (taps == 1 or (contiguous and kernel.dilation[1] == 1)):
@@ -171,9 +177,10 @@ def _walk(problem: Problem, columns: Columns, rows: int, taps: int, depth: int, 
 
 
 def _weights_fit(problem: Problem, tiling: Tiling, tiles: int) -> bool:
-    config = problem.config
-    records = cost.record_lines(config, tiling.columns.channels) * config.line_bytes
-    size = tiling.chunk * (tiles * config.tile_bytes + records)
+    config, walk = problem.config, tiling.walk
+    records = cost.record_lines(config, tiling.columns.channels, bool(walk.block) * walk.runs)
+    others = records * config.line_bytes + problem.kernel.nine_bits * config.zero_point_bytes
+    size = tiling.chunk * (tiles * config.tile_bytes + others)
     size += -size % config.line_bytes + problem.kernel.has_table * TABLE_BYTES
     return 2 * size <= config.weight_bytes
 
@@ -181,7 +188,7 @@ def _weights_fit(problem: Problem, tiling: Tiling, tiles: int) -> bool:
 def _encodable(problem: Problem, tiling: Tiling) -> bool:
     """Whether COMPUTE's fields can hold it."""
     kernel, walk, source = problem.kernel, tiling.walk, problem.source
-    if max(walk.height, walk.width) > _MOST_TAPS:
+    if max(walk.height, walk.width, walk.runs) > _MOST_TAPS:
         return False
     if walk.depthwise and (tiling.height - 1) * kernel.stride[0] >= _MOST_PIXELS:
         return False

@@ -8,7 +8,9 @@ from systolith.driver.mapping import ceil_div
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, OPEN_BURSTS, Config
 from systolith_hw.instructions import Element, Instruction, Multiply
-from systolith_hw.isa import Drain, Output, Vector, form_of, words_of
+from systolith_hw.isa import Drain, Route, Vector, form_of, words_of
+
+_SHORT_WORDS = words_of(Drain())
 
 
 def beat_cycles(memory: Memory) -> float:
@@ -79,44 +81,65 @@ def result_cycles(config: Config, *, int8: bool, depthwise_width: int = 0) -> fl
     )
 
 
-def drain_pace(mode: int) -> int:
+def drain_pace(route: Route) -> int:
     """The cycles from one group of channels to the next."""
-    return timing.OPERAND_PACE if mode in (Output.ADD, Output.RESCALE) else 1
+    if route == Route.WEIGHTED:
+        return timing.WEIGHTED_PACE
+    return timing.OPERAND_PACE if route in (Route.ADD, Route.RESCALE) else 1
 
 
-def drain_pixel_cycles(config: Config, mode: int, channels: int) -> int:
-    """One pixel of a column tile."""
-    groups = ceil_div(channels, config.int32_lanes if mode == Output.RAW else config.lanes)
-    return groups * drain_pace(mode)
+def drain_words(route: Route) -> int:
+    return _SHORT_WORDS if route in (Route.QUANTIZE, Route.RAW) else words_of(Drain)
 
 
-def record_lines(config: Config, channels: int, *, small: bool = False) -> int:
+def drain_pixel_cycles(config: Config, route: Route, channels: int) -> int:
+    """One pixel of a column tile, or of one of its blocks."""
+    return ceil_div(channels, config.lanes) * drain_pace(route)
+
+
+def drain_pixel_writes(config: Config, route: Route, channels: int) -> int:
+    """Its writes to the activation buffer, each of which takes a cycle."""
+    int32 = route in (Route.RAW, Route.BLOCKS)
+    return ceil_div(channels, config.int32_lanes if int32 else config.lanes)
+
+
+def totals_backlog(config: Config, route: Route, channels: int) -> float:
+    """The cycles by which the writes of int32 totals can fall behind their issue."""
+    writes = drain_pixel_writes(config, route, channels) / ceil_div(channels, config.lanes)
+    return max(0.0, 2 * config.block_pixels * writes - timing.OUTPUT[route])
+
+
+def record_lines(config: Config, channels: int, blocks: int = 0, *, small: bool = False) -> int:
     """What a column tile's records take of the weight buffer, and of the cycles of its port."""
+    if blocks:
+        return blocks * config.multiplier_bytes(channels) // config.line_bytes
     size = config.small_record_bytes if small else config.record_bytes
     return ceil_div(channels, config.lanes) * size // config.line_bytes
 
 
-def flush_cycles(mode: int) -> int:
+def flush_cycles(route: Route) -> int:
     """From a DRAIN's last issue until it is done."""
-    return timing.OUTPUT[Output(mode)] + 1
+    return timing.OUTPUT[route] + 1
 
 
 def drain_cycles(
-    config: Config, mode: int, column_tiles: int, tile_channels: int, pixels: float
+    config: Config, route: Route, column_tiles: float, channels: int, pixels: float, blocks: float
 ) -> float:
-    """A DRAIN whose results are ready. Each column tile's records load during the one before."""
-    fetch = record_cycles(config, tile_channels)
-    turn = pixels * drain_pixel_cycles(config, mode, tile_channels) + timing.COLUMN_TILE
-    flush = flush_cycles(mode)
-    last = turn if mode == Output.QUANTIZE else turn + flush
-    start = timing.turnaround(words_of(Drain(mode=mode))) + timing.DRAIN_START - timing.COLUMN_TILE
-    between = last if mode == Output.RESCALE else turn
+    """A DRAIN whose results are ready. Each column tile's records load during the one before.
+
+    `channels` and `blocks` are those of a column tile.
+    """
+    fetch = record_lines(config, channels, bool(blocks)) + timing.RECORD_FETCH + timing.COLUMN_TILE
+    issues = pixels * drain_pixel_cycles(config, route, channels)
+    writes = pixels * drain_pixel_writes(config, route, channels)
+    turn = max(issues + timing.COLUMN_TILE, writes)
+    flush: float = flush_cycles(route)
+    if blocks:
+        turn, flush = max(blocks * max(issues, fetch), writes), flush + writes - issues
+    last = turn if route == Route.QUANTIZE else turn + flush
+    start = timing.turnaround(drain_words(route)) + timing.DRAIN_START - timing.COLUMN_TILE
+    between = last if route == Route.RESCALE else turn
     return (column_tiles - 1) * max(between, fetch) + max(last, fetch + start)
-
-
-def record_cycles(config: Config, channels: int) -> int:
-    """The time to fetch a column tile's records."""
-    return record_lines(config, channels) + timing.RECORD_FETCH + timing.COLUMN_TILE
 
 
 class VectorWork(NamedTuple):

@@ -67,6 +67,17 @@ def _fully_connected(maker: Maker, tensor: str) -> str:
     return maker.add(ops.IntFullyConnected(**maker.weighted(maker.small(24), prod(rest))), flat)
 
 
+def _block_scaled(maker: Maker, tensor: str) -> str:
+    *pixels, depth = maker.shape(tensor)
+    outputs, block, bits = maker.small(40), maker.small(depth + 4), maker.pick({4: 2, 8: 1})
+    blocks, limit, rng = -(-depth // block), 1 << (bits - 1), maker.data()
+    weights = rng.integers(-limit, limit, (outputs, depth), np.int8)
+    multipliers = rng.integers(-(1 << 15), 1 << 15, (outputs, blocks), np.int16)
+    operator = ops.BlockFullyConnected(weights, bits, block, multipliers, maker.small(40) - 1)
+    factors = [maker.input((*pixels, blocks), np.uint8)] if maker.chance(0.7) else []
+    return maker.add(operator, tensor, *factors)
+
+
 def _matmul(maker: Maker, tensor: str) -> str:
     batch, height, width, depth = maker.shape(tensor)
     left = maker.add(ops.Reshape((batch, height * width, depth)), tensor)
@@ -128,4 +139,5 @@ LAYERS = {
     residual: 3,
     pool: 3,
     **dict.fromkeys((_fully_connected, _matmul, addition, _scaling, lookup, _rescale, _mean), 1),
+    _block_scaled: 2,
 }

@@ -63,8 +63,16 @@ class ComputeUnit:
         config = self._machine.config
         tiles, vectors = _tiles(config, command)
         position = self._machine.position(command.weights)
+        position += command.zero_points * command.column_tiles * config.zero_point_bytes
         for later in reversed(range(command.column_tiles)):
             left = tiles
+            if command.blocks:
+                yield from self._blocks(command, position, tiles, final=not later)
+                position, left = position + tiles * config.tile_bytes, 0
+            elif command.zero_points:
+                arrival = yield from self._machine.arrival(position + config.tile_bytes)
+                free = max(self._offered, self._loader_free, arrival)
+                self._loader_free = free + config.zero_point_reads
             while left:
                 count = yield from self._tiles(command, position, left, vectors, final=not later)
                 position, left = position + count * config.tile_bytes, left - count
@@ -99,7 +107,7 @@ class ComputeUnit:
         fetches = machine.fetches
         while fetches and fetches[0][0] <= load:
             asked, lines = fetches.popleft()
-            self._loader_free = max(asked, self._loader_free + 1) + lines
+            self._loader_free = max(asked - 1, self._loader_free) + lines
             load = max(load, self._loader_free)
         start = max(load + timing.TILE_LOAD, self._cycle, self._held)
         sums = ceil_div(command.height, command.keep_y) * ceil_div(command.width, command.keep_x)
@@ -133,13 +141,31 @@ class ComputeUnit:
         self._offered, self._held = last_start + timing.TILE_WALK, last_start + turn
         return count
 
+    def _blocks(self, command: Compute, position: int, tiles: int, *, final: bool) -> Process:
+        """A column tile of scaled blocks, taken as one long tile whose sums end evenly."""
+        machine, config = self._machine, self._machine.config
+        pixels, blocks = command.height * command.width, command.kernel_width
+        first = yield from machine.arrival(position + config.tile_bytes)
+        last = yield from machine.arrival(position + tiles * config.tile_bytes)
+        load = max(self._offered, self._loader_free, first)
+        start = max(load + timing.TILE_LOAD, self._cycle, self._held)
+        records = cost.record_lines(config, config.lanes << (not command.int8), blocks)
+        self._loader_free = max(load + tiles * config.lanes + records, last + config.lanes)
+        turns = start + (tiles - 1) * max(pixels, timing.REVISIT)
+        end = max(turns, self._loader_free - config.lanes + timing.TILE_LOAD) + pixels
+        self._weights += end - self._cycle - tiles * pixels
+        self._cycle = yield from self._finish(command, start, end - start, blocks * pixels)
+        self._offered = self._cycle - pixels + timing.TILE_WALK
+        if final:
+            machine.queues[Unit.COMPUTE].taken.add(self._cycle - pixels)
+
     def _finish(self, command: Compute, cycle: float, vectors: float, sums: int) -> Waiting[float]:
         """The tile that ends the sums, for which the result queue must have room."""
         machine, config = self._machine, self._machine.config
         finished, drained, latency = machine.finished, machine.drained, timing.result(config)
         # The feeder's margin is that of an int4 pixel, so an int8 one leaves an entry unused.
         depth = config.result_depth(int8=bool(command.int8))
-        room, each = depth - command.int8, 1.0
+        room, each = depth - command.int8, vectors / sums if command.blocks else 1.0
         if command.depthwise:
             room -= command.width - 1
             rows = (command.kernel_height - 1) % config.window_rows + 1

@@ -7,7 +7,7 @@ from systolith.driver.timing.estimate.clock import Log, Process, Waiting
 from systolith.driver.timing.estimate.machine import Machine
 from systolith_hw import timing
 from systolith_hw.config import TABLE_BYTES
-from systolith_hw.isa import Drain, Output, Unit
+from systolith_hw.isa import Drain, Output, Route, Unit
 
 
 class DrainUnit:
@@ -15,6 +15,8 @@ class DrainUnit:
         self._machine, self._queue = machine, machine.queues[Unit.DRAIN]
         self._offered, self._taken = Log(machine.clock), Log(machine.clock)
         """When each column tile's records were ready, and when its pixels could begin."""
+        self._written = 0.0
+        """When the last group would have been issued, had it not waited among the int32 totals."""
 
     def fetch(self) -> Process:
         machine, config, queue = self._machine, self._machine.config, self._queue
@@ -28,9 +30,14 @@ class DrainUnit:
                     max(request - 1, quiet), position, timing.TABLE_READS
                 )
             for channels in _column_tiles(command):
-                lines = cost.record_lines(config, channels, small=bool(command.small_records))
+                blocks, small = _blocks(command), bool(command.small_records)
+                lines = cost.record_lines(config, channels, blocks, small=small)
                 position += lines * config.line_bytes
-                self._offered.add((yield from self._read(request, position, lines)))
+                if blocks:  # COMPUTE's model leaves these records their turns at the port.
+                    arrival = yield from machine.arrival(position)
+                    self._offered.add(max(request, arrival) + timing.RECORD_FETCH)
+                else:
+                    self._offered.add((yield from self._read(request, position, lines)))
                 taken = yield from self._taken.when(len(self._offered.cycles) - 1)
                 request = taken + 1
             queue.taken.add(taken)
@@ -44,7 +51,7 @@ class DrainUnit:
                 offered = yield from self._offered.when(len(self._taken.cycles))
                 self._taken.add(taken := max(offered, cycle if follows else flushed + 1))
                 cycle = yield from self._pixels(command, channels, taken + timing.COLUMN_TILE)
-                flushed = cycle + timing.OUTPUT[Output(command.mode)]
+                flushed = max(cycle, self._written) + timing.OUTPUT[command.route]
                 follows = command.mode != Output.RESCALE
             self._queue.done.add(flushed)
             mode_before = command.mode
@@ -61,31 +68,39 @@ class DrainUnit:
 
     def _pixels(self, command: Drain, channels: int, cycle: float) -> Waiting[float]:
         """Gives the cycle after a column tile's last group of channels."""
-        machine = self._machine
-        finished, drained = machine.finished, machine.drained
-        pixel = cost.drain_pixel_cycles(machine.config, command.mode, channels)
-        pace, lag = cost.drain_pace(command.mode), cost.flush_cycles(command.mode)
-        last = drained.total + command.height * command.width
+        machine, config, route = self._machine, self._machine.config, command.route
+        finished, drained, blocks = machine.finished, machine.drained, _blocks(command) or 1
+        pixel = cost.drain_pixel_cycles(config, route, channels)
+        pace, lag = cost.drain_pace(route), cost.flush_cycles(route)
+        each = cost.drain_pixel_writes(config, route, channels)
+        backlog = cost.totals_backlog(config, route, channels)
+        last = drained.total + command.height * command.width * blocks
+        first_written = last - command.height * command.width
         while drained.total < last:
             while finished.total <= drained.total:
                 yield finished
-            pixels = min(finished.total, last) - drained.total
+            writing = drained.total >= first_written
+            pixels = min(finished.total, last if writing else first_written) - drained.total
             start = max(cycle, finished.when(drained.total + 1) - 1)
             cycle = max(start + pixels * pixel, finished.when(drained.total + pixels) - 1 + pixel)
-            groups = pixels * pixel // pace
-            writes = machine.drain_writes[command.bank]
-            writes.add(start + lag, max(cycle + lag, writes.end + groups), groups)
-            scalers, turns = (
-                machine.scalers,
-                pixels * pixel if command.mode == Output.ADD else groups,
-            )
-            scalers.add(start, max(cycle, scalers.end + turns), turns)
-            if pace > 1:
+            turns = pixels * (pixel // pace if route == Route.RESCALE else pixel)
+            machine.scalers.add(start, max(cycle, machine.scalers.end + turns), turns)
+            if writing and not command.suspend:
+                self._written = max(cycle - pixel + each, max(start, self._written) + pixels * each)
+                cycle = max(cycle, self._written - backlog)
+                writes = machine.drain_writes[command.bank]
+                end = max(cycle, self._written) + lag
+                writes.add(start + lag, max(end, writes.end + pixels * each), pixels * each)
+            if count := pixels * (pixel // pace if pace > 1 else command.factors):
                 reads = machine.operand_reads[command.operand_bank]
-                reads.add(start, max(cycle, reads.end + groups), groups)
+                reads.add(start, max(cycle, reads.end + count), count)
             drained.add(start, cycle, pixels)
-        # The pause between column tiles falls within the last group's round.
-        return cycle - timing.COLUMN_TILE * (pace > 1)
+        # The pause between column tiles falls within the last group's round, and blocks have none.
+        return cycle - timing.COLUMN_TILE * (pace > 2 or route == Route.BLOCKS)
+
+
+def _blocks(command: Drain) -> int:
+    return command.blocks if command.route == Route.BLOCKS else 0
 
 
 def _column_tiles(command: Drain) -> Iterator[int]:
