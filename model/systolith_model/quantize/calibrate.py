@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from systolith_model.errors import InputError
 from systolith_model.execute import trace
 from systolith_model.graph import Array, Graph, Node, Quantization
-from systolith_model.operators import Concat, Pad, Reshape, Transpose
+from systolith_model.operators import Concat, Elementwise, Pad, Reshape, Transpose
 from systolith_model.quantize.plan import Role, Step, evaluate_curve, pools_of
 from systolith_model.quantize.samples import Samples, chunks
 
@@ -80,20 +80,30 @@ def _clipping_errors(counts: Array, peak: float) -> tuple[Array, Array]:
 class Scales:
     tensors: dict[str, Quantization]
     requantized: set[tuple[str, str]]
-    """Each (input, output) of a concatenation between which the quantization changes."""
+    """Each (input, output) of a move with several inputs where the quantization changes."""
 
 
 def calibrate(graph: Graph, steps: Sequence[Step], samples: Samples) -> Scales:
     """Covers every tensor that an integer step reads or writes."""
     integer = [step for step in steps if step.role != Role.HOST]
-    moved = {step.node.output for step in integer if step.role == Role.MOVE}
-    touched = {name for step in integer for name in (*step.node.inputs, step.node.output)}
-    watched = {name: name for name in touched - moved}
+    moves = [_without_constants(graph, step.node) for step in integer if step.role == Role.MOVE]
+    computed = [step.node for step in integer if step.role != Role.MOVE]
+    # The range of a move follows from those of its inputs, unless it brings in a constant.
+    implied = {
+        step.node.output
+        for step in integer
+        if step.role == Role.MOVE and all(graph.tensors[x].data is None for x in step.node.inputs)
+    }
+    touched = {name for node in (*moves, *computed) for name in (*node.inputs, node.output)}
+    watched = {name: name for name in touched - implied}
     for name, pools in _padded_for_pools(graph, integer).items():
         watched.pop(name, None)
         watched |= {pool.output: name for pool in pools}
     histograms = _observe(graph, watched, samples)
-    ranges = {name: histogram.best_range() for name, histogram in histograms.items()}
+    ranges = {
+        name: histogram.best_range() if graph.tensors[name].data is None else histogram.extent
+        for name, histogram in histograms.items()
+    }
     readers = Counter([*graph.outputs, *(name for step in steps for name in step.node.inputs)])
     for step in integer:
         if step.final and step.role != Role.MOVE:
@@ -105,7 +115,11 @@ def calibrate(graph: Graph, steps: Sequence[Step], samples: Samples) -> Scales:
         source = step.node.inputs[0]
         if step.role == Role.CURVE and readers[source] == 1 and source in ranges:
             ranges[source] = _without_flat_ends(graph, step, ranges[source])
-    return _share([step for step in integer if step.role == Role.MOVE], ranges, readers)
+    return _share(moves, ranges, readers)
+
+
+def _without_constants(graph: Graph, node: Node) -> Node:
+    return replace(node, inputs=tuple(x for x in node.inputs if graph.tensors[x].data is None))
 
 
 def _padded_for_pools(graph: Graph, integer: Sequence[Step]) -> dict[str, list[Node]]:
@@ -154,11 +168,11 @@ def _without_flat_ends(graph: Graph, curve: Step, source: Range) -> Range:
     return Range(float(points[max(first - 1, 0)]), float(points[-max(last, 1)])) | Range()
 
 
-def _share(moves: Sequence[Step], ranges: dict[str, Range], readers: Counter[str]) -> Scales:
+def _share(moves: Sequence[Node], ranges: dict[str, Range], readers: Counter[str]) -> Scales:
     """Gives one quantization to each group of tensors that moves join."""
     groups: dict[str, tuple[str, ...]] = {name: (name,) for name in ranges}
     requantized = set()
-    for node in (step.node for step in moves):
+    for node in moves:
         value = node.operator.value if isinstance(node.operator, Pad) else 0
         joint = ranges.get(node.output, Range(value, value) | Range())
         for name in node.inputs:
@@ -167,7 +181,7 @@ def _share(moves: Sequence[Step], ranges: dict[str, Range], readers: Counter[str
         for name in node.inputs:
             narrow = ranges[name].width * _WIDEST_SHARE < joint.width
             read_elsewhere = any(readers[member] > 1 for member in groups[name])
-            if isinstance(node.operator, Concat) and narrow and read_elsewhere:
+            if isinstance(node.operator, Concat | Elementwise) and narrow and read_elsewhere:
                 requantized.add((name, node.output))
             else:
                 group.update(groups[name])

@@ -17,7 +17,6 @@ from systolith_model.operators import (
     AveragePool,
     Conv2d,
     Dequantize,
-    Elementwise,
     FullyConnected,
     Gather,
     IntConv2d,
@@ -27,6 +26,7 @@ from systolith_model.operators import (
     Pad,
     Quantize,
     Reshape,
+    ResizeBilinear,
     TransposeConv2d,
 )
 from systolith_model.operators.checks import FLOAT32, INT8, INT32
@@ -38,6 +38,8 @@ from systolith_model.quantize.samples import Samples
 _LARGEST_BIAS = 2**30
 _LARGEST_SUM = 2**31 - 2**12
 """With a margin for the rounding of a scale to float32."""
+_FINEST_UNIT = 2**10
+"""The steps between two pixels of a bilinear resize, as in TFLite."""
 
 
 def to_int8(graph: Graph, samples: Samples, kept: Collection[Node] = ()) -> Graph:
@@ -107,17 +109,42 @@ class _Converter:
             quantization=target,
         )
 
+    def _operand(self, name: str, step: Step) -> str:
+        new, tensor = self._new, self._graph.tensors[name]
+        if tensor.dtype != FLOAT32:
+            return self._float(name)
+        if tensor.data is None:
+            return self._integer(name, step.node.output)
+        own = self._quantization(name, step)
+        data = Quantize(own.scale, own.zero_point).execute(tensor.data)
+        return new.constant(new.fresh(f"{name}/int8"), data, own)
+
+    def _quantization(self, name: str, step: Step) -> Quantization:
+        """A constant that is only moved has no scale of its own."""
+        moved = step.role == Role.MOVE and self._graph.tensors[name].data is not None
+        return self._scales.tensors[step.node.output if moved else name]
+
     def _add_integer(self, step: Step) -> None:
-        node, name = step.node, step.node.output
+        new, node, name = self._new, step.node, step.node.output
+        own = self._scales.tensors[name]
         integer = replace(
             node,
             operator=self._operator(step),
-            inputs=tuple(self._integer(source, name) for source in node.inputs),
-            output=self._new.fresh(f"{name}/int8") if name in self._graph.outputs else name,
+            inputs=tuple(self._operand(source, step) for source in node.inputs),
+            output=new.fresh(f"{name}/int8") if name in self._graph.outputs else name,
         )
         if isinstance(node.operator, TransposeConv2d) and node.file_macs is None:
             integer = replace(integer, file_macs=self._graph.macs(node))
-        self._integers[name] = self._new.append(integer, self._scales.tensors[name])
+        if step.image:
+            source = self._scales.tensors[node.inputs[0]]
+            stem, shape = f"{node.name}/reshape", self._graph.tensors[name].shape
+            image = new.add(
+                new.fresh(stem), Reshape(step.image), *integer.inputs, quantization=source
+            )
+            inner = replace(integer, inputs=(image,), output=new.fresh(f"{name}/image"))
+            inputs = (new.append(inner, own),)
+            integer = Node(new.fresh(stem), Reshape(shape), inputs, integer.output)
+        self._integers[name] = new.append(integer, own)
 
     def _add_product(self, node: Node) -> None:
         new, shape = self._new, self._graph.tensors[node.output].shape
@@ -153,18 +180,18 @@ class _Converter:
 
     def _operator(self, step: Step) -> Operator:
         operator = step.node.operator
-        source, *others = (self._scales.tensors[name] for name in step.node.inputs)
+        source, *others = (self._quantization(name, step) for name in step.node.inputs)
         output = self._scales.tensors[step.node.output]
         bounds = scales.activation_bounds(output, *step.bounds)
         if isinstance(operator, FloatLayer):
             weight_scale = self._weight_scale(step.node.name, operator, source, output)
             return _layer(operator, weight_scale, source, output, bounds)
-        if step.role == Role.ADD:
-            subtract = operator == Elementwise("sub")
-            return scales.add(source, others[0], output, bounds, subtract=subtract)
+        if step.role == Role.ARITHMETIC:
+            return _arithmetic(operator.kind, source, others[0], output, bounds)
         if step.role == Role.MEAN:
-            shape = self._graph.tensors[step.node.inputs[0]].shape
-            return scales.mean(source, output, math.prod(shape[1:3]))
+            shape = step.image or self._graph.tensors[step.node.inputs[0]].shape
+            count = math.prod(shape[1:3]) if operator.kind == "mean" else 1
+            return scales.mean(source, output, count)
         if step.role == Role.CURVE:
             function = "+".join(part.operator.kind for part in step.curve)
             return scales.lookup(
@@ -172,6 +199,9 @@ class _Converter:
             )
         if isinstance(operator, AveragePool):
             return scales.average_pool(operator.kernel, operator.stride, operator.padding)
+        if isinstance(operator, ResizeBilinear):
+            (down, rows), (across, columns) = map(_in_units, (operator.rows, operator.columns))
+            return ResizeBilinear(rows, columns, (down, across))
         if isinstance(operator, Pad):
             value, _ = scales.activation_bounds(output, operator.value, operator.value)
             return replace(operator, value=value)
@@ -196,6 +226,29 @@ class _Converter:
             require(steps, f"{cause}; leave it in float with --keep-float")
             self._new.warn(f"node {name!r}: {cause}")
         return np.asarray(np.maximum(finest, safe), FLOAT32)
+
+
+def _arithmetic(
+    function: str,
+    left: Quantization,
+    right: Quantization,
+    output: Quantization,
+    bounds: scales.Bounds,
+) -> Operator:
+    if function == "prelu":
+        return scales.prelu(left, right, output)
+    if function == "squared_difference":
+        return scales.squared_difference(left, right, output)
+    if function == "mul":
+        return scales.mul(left, right, output, bounds)
+    return scales.add(left, right, output, bounds, subtract=function == "sub")
+
+
+def _in_units(positions: tuple[float, ...]) -> tuple[int, tuple[int, ...]]:
+    """A power of two, and the positions in steps of its reciprocal, as few as keep their values."""
+    steps = np.rint(np.multiply(positions, _FINEST_UNIT)).astype(np.int64)
+    common = math.gcd(_FINEST_UNIT, *steps.tolist())
+    return _FINEST_UNIT // common, tuple((steps // common).tolist())
 
 
 def _layer(

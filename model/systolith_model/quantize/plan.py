@@ -8,36 +8,19 @@ from enum import Enum, auto
 
 import numpy as np
 
-from systolith_model.graph import Array, Graph, Node
-from systolith_model.operators import (
-    Activation,
-    Affine,
-    AveragePool,
-    Clamp,
-    Concat,
-    Conv2d,
-    Elementwise,
-    FullyConnected,
-    Interleave,
-    MatMul,
-    MaxPool,
-    Normalize,
-    Pad,
-    Reshape,
-    ResizeNearest,
-    Slice,
-    Softmax,
-    Transpose,
-    TransposeConv2d,
-)
+from systolith_model import operators as ops
+from systolith_model.graph import Array, Graph, Node, Shape
 from systolith_model.operators.checks import FLOAT32
 from systolith_model.passes.float_folding import IMAGE_MEAN
 
 UNBOUNDED = (-math.inf, math.inf)
 
-_SUMS = (Elementwise("add"), Elementwise("sub"))
+_SUMS = (ops.Elementwise("add"), ops.Elementwise("sub"))
+_CLAMPING = (*_SUMS, ops.Elementwise("mul"))
 _LONGEST_MEAN = 2**31 // 255
 """How many int8 values, less their zero point, an int32 can always sum."""
+_LARGEST_CONSTANT = 1000
+"""A larger one is a mask, which would leave no steps for the other values."""
 
 
 class Role(Enum):
@@ -47,8 +30,10 @@ class Role(Enum):
     """Has weights."""
     PRODUCT = auto()
     """Of two activations. Its sums become floats, since a mask and a softmax usually follow."""
-    ADD = auto()
+    ARITHMETIC = auto()
+    """Of two operands that broadcast, each with its own scale. One may be a constant."""
     MEAN = auto()
+    """Or a sum."""
     CURVE = auto()
     """A function of one value, which becomes a lookup table."""
     MOVE = auto()
@@ -70,6 +55,8 @@ class Step:
     """The clamp that it absorbed."""
     curve: tuple[Node, ...] = ()
     """For a CURVE, the float nodes that lead from the step's input to its output."""
+    image: Shape | None = None
+    """The shape in which its operator, being one for images, must see its input."""
 
 
 def plan(graph: Graph, kept: Collection[Node] = ()) -> list[Step]:
@@ -82,33 +69,39 @@ def plan(graph: Graph, kept: Collection[Node] = ()) -> list[Step]:
         if (is_layer(node) and node not in kept) or node.output in before_layer:
             before_layer.update(node.inputs)
     readers = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.inputs)])
-    normalized = {n.inputs[0] for n in graph.nodes if isinstance(n.operator, Normalize | Softmax)}
+    wide = _wide_tensors(graph)
     steps: dict[str, Step] = {}
     for node in graph.nodes:
         sources = [steps[name] for name in node.inputs if name in steps]
-        follows_integer = any(source.role not in _FLOAT_RESULTS for source in sources)
+        integers = sum(source.role not in _FLOAT_RESULTS for source in sources)
         final = node.output not in before_layer
         bounds = _clamp(node)
-        # A mask or a transformer's residual stream has too wide a range for int8.
-        wide = (
-            node.output in normalized
-            and node.operator in _SUMS
-            and sum(source.role not in _FLOAT_RESULTS for source in sources) < 2
-        )
-        if node in kept or wide:
+        if node in kept or (node.output in wide and node.operator in _SUMS and integers < 2):
             steps[node.output] = Step(node, Role.HOST, final)
         elif bounds and sources and readers[node.inputs[0]] == 1 and _takes_clamp(sources[0]):
             first = steps.pop(node.inputs[0])
             fused = (*first.node.fused, node.name, *node.fused)
             joined = replace(first.node, output=node.output, fused=fused)
             steps[node.output] = replace(first, node=joined, bounds=bounds)
-        elif follows_integer and (curve := _curve(graph, node, steps, final)):
+        elif integers and (curve := _curve(graph, node, steps, final)):
             steps[node.output] = curve
-        elif follows_integer and (depthwise := _as_depthwise(graph, node)):
-            steps[node.output] = Step(depthwise, Role.LAYER, final)
         else:
-            steps[node.output] = Step(node, _role(graph, node, follows_integer, final), final)
+            step = Step(node, _role(graph, node, integers > 0, final), final)
+            variables = sum(graph.tensors[name].data is None for name in node.inputs)
+            if integers and isinstance(node.operator, ops.Affine):
+                step = _as_depthwise(graph, step, final or node.output in wide)
+            elif step.role == Role.HOST and 0 < integers == variables:
+                step = step if final or node.output in wide else _between_layers(graph, step)
+            steps[node.output] = step
     return _in_order(graph, steps)
+
+
+def _wide_tensors(graph: Graph) -> set[str]:
+    """Those whose range is too wide for int8: masked scores, a residual stream, a variance."""
+    wide = {n.inputs[0] for n in graph.nodes if isinstance(n.operator, ops.Normalize | ops.Softmax)}
+    reduced = {node.inputs[0] for node in graph.nodes if isinstance(node.operator, ops.Reduce)}
+    squares = {n.output for n in graph.nodes if n.operator == ops.Elementwise("squared_difference")}
+    return wide | (squares & reduced)
 
 
 def _in_order(graph: Graph, steps: dict[str, Step]) -> list[Step]:
@@ -125,13 +118,15 @@ def _in_order(graph: Graph, steps: dict[str, Step]) -> list[Step]:
 
 
 def is_layer(node: Node) -> bool:
-    return isinstance(node.operator, Conv2d | FullyConnected | TransposeConv2d | MatMul)
+    return isinstance(
+        node.operator, ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d | ops.MatMul
+    )
 
 
 def pools_of(graph: Graph, name: str) -> list[Node]:
     """The max pools that read a tensor, if nothing else does."""
     readers = [node for node in graph.nodes if name in node.inputs]
-    pooled = all(isinstance(node.operator, MaxPool) for node in readers)
+    pooled = all(isinstance(node.operator, ops.MaxPool) for node in readers)
     return readers if pooled and name not in graph.outputs else []
 
 
@@ -140,8 +135,8 @@ def evaluate_curve(graph: Graph, step: Step, points: Array) -> Array:
     values = {step.node.inputs[0]: points.astype(FLOAT32)}
     for node in step.curve:
         operator = node.operator
-        if isinstance(operator, Affine):
-            operator = Affine(operator.scale[:1], operator.offset[:1])
+        if isinstance(operator, ops.Affine):
+            operator = ops.Affine(operator.scale[:1], operator.offset[:1])
         operands = (values.get(name, graph.tensors[name].data) for name in node.inputs)
         with np.errstate(all="ignore"):
             values[node.output] = operator.execute(*(np.ravel(np.asarray(x)) for x in operands))
@@ -150,48 +145,79 @@ def evaluate_curve(graph: Graph, step: Step, points: Array) -> Array:
 
 def _role(graph: Graph, node: Node, follows_integer: bool, final: bool) -> Role:
     if is_layer(node):
-        return Role.PRODUCT if isinstance(node.operator, MatMul) else Role.LAYER
+        return Role.PRODUCT if isinstance(node.operator, ops.MatMul) else Role.LAYER
     operator, inputs = node.operator, [graph.tensors[name] for name in node.inputs]
     if any(tensor.dtype != FLOAT32 or tensor.data is not None for tensor in inputs):
         return Role.HOST
     if follows_integer or not final:
         if operator == IMAGE_MEAN and len(inputs[0].shape) == 4:
             return Role.MEAN if math.prod(inputs[0].shape[1:3]) < _LONGEST_MEAN else Role.HOST
-        if isinstance(operator, MaxPool | AveragePool | ResizeNearest | Interleave):
+        if isinstance(operator, ops.MaxPool | ops.AveragePool | ops.ResizeNearest | ops.Interleave):
             return Role.MOVE
     if not follows_integer:
         return Role.HOST
     if operator in _SUMS:
-        return Role.ADD
-    if isinstance(operator, Reshape | Slice):
+        return Role.ARITHMETIC
+    if isinstance(operator, ops.Reshape | ops.Slice):
         return Role.MOVE
-    if isinstance(operator, Pad):
+    if isinstance(operator, ops.Pad):
         # After the last layer, a pad's value may be a mask, far from all the other values.
         harmless = operator.value == 0 or (operator.value < 0 and pools_of(graph, node.output))
         return Role.MOVE if harmless or (math.isfinite(operator.value) and not final) else Role.HOST
     # After the last layer, a concatenation joins unlike things, such as boxes and scores.
-    return Role.MOVE if isinstance(operator, Concat | Transpose) and not final else Role.HOST
+    return (
+        Role.MOVE if isinstance(operator, ops.Concat | ops.Transpose) and not final else Role.HOST
+    )
+
+
+def _between_layers(graph: Graph, step: Step) -> Step:
+    """Makes a float step an integer one if it can, given that its result is quantized anyway."""
+    node = step.node
+    operands = node.inputs[:1] if isinstance(node.operator, ops.Gather) else node.inputs
+    for tensor in (graph.tensors[name] for name in operands):
+        peak = 0 if tensor.data is None else np.abs(tensor.data).max()
+        if tensor.dtype != FLOAT32 or peak > _LARGEST_CONSTANT:
+            return step
+    match node.operator:
+        case ops.Elementwise("add" | "sub" | "mul" | "prelu" | "squared_difference"):
+            return replace(step, role=Role.ARITHMETIC)
+        case ops.Elementwise("max" | "min") | ops.Reduce("max" | "min"):
+            return replace(step, role=Role.MOVE)
+        case ops.Concat() | ops.Gather() | ops.ResizeBilinear():
+            return replace(step, role=Role.MOVE)
+        case ops.Reduce("mean" | "sum", axes) if axes:
+            shape = graph.tensors[node.inputs[0]].shape
+            first, *_, last = sorted(2 * [axis % len(shape) for axis in axes])
+            count = math.prod(shape[axis] for axis in axes)
+            if count == math.prod(shape[first : last + 1]) < _LONGEST_MEAN:
+                image = math.prod(shape[:first]), count, 1, math.prod(shape[last + 1 :])
+                return replace(step, role=Role.MEAN, image=image)
+    return step
 
 
 def _clamp(node: Node) -> tuple[float, float] | None:
-    if isinstance(node.operator, Clamp):
+    if isinstance(node.operator, ops.Clamp):
         return node.operator.minimum, node.operator.maximum
-    if isinstance(node.operator, Activation):
+    if isinstance(node.operator, ops.Activation):
         return {"relu": (0, math.inf), "relu6": (0, 6)}.get(node.operator.function)
     return None
 
 
 def _takes_clamp(step: Step) -> bool:
-    return step.role in (Role.LAYER, Role.ADD) and step.bounds == UNBOUNDED
+    adds_up = step.role == Role.ARITHMETIC and step.node.operator in _CLAMPING
+    return (adds_up or step.role == Role.LAYER) and step.bounds == UNBOUNDED
 
 
 def _curve(graph: Graph, node: Node, steps: dict[str, Step], final: bool) -> Step | None:
     """The node as a function of one tensor, looking back through earlier curves."""
     operator, output = node.operator, graph.tensors[node.output]
-    if isinstance(operator, Affine):
+    if isinstance(operator, ops.Affine):
         if np.ptp(operator.scale) or np.ptp(operator.offset):
             return None
-    elif not isinstance(operator, Activation | Clamp | Elementwise) or output.dtype != FLOAT32:
+    elif (
+        not isinstance(operator, ops.Activation | ops.Clamp | ops.Elementwise)
+        or output.dtype != FLOAT32
+    ):
         return None
     roots: set[str] = set()
     nodes: list[Node] = []
@@ -210,10 +236,13 @@ def _curve(graph: Graph, node: Node, steps: dict[str, Step], final: bool) -> Ste
     return Step(joined, Role.CURVE, final, curve=(*earlier, node))
 
 
-def _as_depthwise(graph: Graph, node: Node) -> Node | None:
+def _as_depthwise(graph: Graph, step: Step, only_images: bool) -> Step:
     """A batch normalization that no layer could absorb is a 1x1 depthwise convolution."""
-    affine = node.operator
-    if not isinstance(affine, Affine) or len(graph.tensors[node.output].shape) != 4:
-        return None
-    layer = Conv2d(affine.scale.reshape(-1, 1, 1, 1), affine.offset, groups=len(affine.scale))
-    return replace(node, operator=layer, file_macs=0)
+    affine, shape = step.node.operator, graph.tensors[step.node.output].shape
+    assert isinstance(affine, ops.Affine)
+    if only_images and len(shape) != 4:
+        return step
+    layer = ops.Conv2d(affine.scale.reshape(-1, 1, 1, 1), affine.offset, groups=len(affine.scale))
+    image = None if len(shape) == 4 else (1, 1, math.prod(shape[:-1]), shape[-1])
+    node = replace(step.node, operator=layer, file_macs=0)
+    return replace(step, node=node, role=Role.LAYER, image=image)

@@ -104,9 +104,62 @@ def test_boxes_and_scores_are_joined_in_float():
 def test_other_operators_run_in_float_between_conversions():
     net = Network()
     x = net.conv(net.x)
+    divisor = net.act("exp", net.conv(net.then(ops.AveragePool((8, 8)), x), kernel=1))
+    integer = convert(net, net.conv(net.then(ops.Elementwise("div"), x, divisor)))
+    assert kinds(integer)[-6:-2] == ["dequantize", "dequantize", "div", "quantize"]
+
+
+def integer_between_layers(net, x):
+    integer = convert(net, net.dense(x), least=26)
+    assert {integer.tensors[node.output].dtype.name for node in integer.nodes[:-1]} == {"int8"}
+    return kinds(integer)
+
+
+@pytest.mark.parametrize(
+    "function", ["add", "sub", "mul", "max", "min", "prelu", "squared_difference"]
+)
+@pytest.mark.parametrize("other", ["gate", "constant"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_arithmetic_between_layers_is_integer(function, other, step):
+    net = Network()
+    x = net.conv(net.x)
     gate = net.act("sigmoid", net.conv(net.then(ops.AveragePool((8, 8)), x), kernel=1))
-    integer = convert(net, net.conv(net.then(ops.Elementwise("mul"), x, gate)))
-    assert kinds(integer)[-6:-2] == ["dequantize", "dequantize", "mul", "quantize"]
+    operands = x, gate if other == "gate" else net.value(net.random(8, 1, 8))
+    result = net.then(ops.Elementwise(function), *operands[::step])
+    assert function in integer_between_layers(net, net.act("relu", result))
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        ops.Reduce("mean", (2,)),
+        ops.Reduce("mean", (-1,), keep_dims=True),
+        ops.Reduce("sum", (0, 1)),
+        ops.Reduce("max", (1, 3)),
+        ops.ResizeBilinear(tuple(np.arange(16) / 2 - 0.25), tuple(np.linspace(0, 7, 10))),
+    ],
+)
+def test_reductions_and_resizes_between_layers_are_integer(operator):
+    net = Network()
+    x = net.then(operator, net.act("relu", net.conv(net.x)))
+    integer_between_layers(net, net.act("relu", net.norm(x)))
+
+
+def test_constants_are_joined_and_channels_are_chosen_as_integers():
+    net = Network()
+    x = net.then(ops.Concat(1), net.value(net.random(1, 1, 8, 8) * 3), net.conv(net.x))
+    indices = net.constant("indices", np.array([5, 0, 0, 3]))
+    integer_between_layers(net, net.then(ops.Gather(3), x, indices))
+
+
+def test_a_variance_and_a_constant_mask_stay_in_float():
+    net = Network()
+    x = net.conv(net.x)
+    squares = net.then(ops.Elementwise("squared_difference"), x, net.conv(net.x))
+    masked = net.then(ops.Elementwise("add"), x, net.value(np.tri(8) * -1e9))
+    results = net.then(ops.Reduce("max", (3,)), squares), net.act("relu", masked)
+    integer = convert(net, *map(net.dense, results))
+    assert integer.tensors[squares].dtype == integer.tensors[masked].dtype == np.float32
 
 
 def test_a_norm_after_an_activation_is_a_depthwise_layer_that_the_file_did_not_ask_for():
