@@ -57,6 +57,8 @@ def is_uniform(values: Array) -> bool:
 
 def takes_any_order(graph: Graph, node: Node, *, exact: bool) -> bool:
     """With `exact`, a float sum does not: numpy rounds it differently along different axes."""
+    if node.on_host:
+        return False
     match operator := node.operator:
         case ops.Rescale() | ops.IntAdd() | ops.IntSquaredDifference():
             return operator.requantize.uniform

@@ -26,7 +26,7 @@ def share_duplicates(graph: Graph) -> Graph:
     for node in graph.nodes:
         if not graph.macs(node):
             quantization = graph.tensors[node.output].quantization
-            key = _contents(node.operator), quantization, *map(operand, node.inputs)
+            key = _contents(node.operator), quantization, node.on_host, *map(operand, node.inputs)
             first = firsts.setdefault(key, node)
             if first is not node and node.output not in graph.outputs:
                 originals[node.output] = first.output

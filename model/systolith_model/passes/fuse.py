@@ -168,11 +168,13 @@ def merge_lookups(context: Context, node: Node) -> list[Node] | None:
     return [absorb(replace(node, operator=ops.Lookup(table, function), inputs=(source,)), *earlier)]
 
 
-def _as_affine(context: Context, node: Node | None) -> tuple[str, ops.Affine] | None:
+def _as_affine(context: Context, node: Node) -> tuple[str, ops.Affine] | None:
     """The operand and the exact `Affine` of a node that is one, or that applies a row of floats."""
-    if node and isinstance(node.operator, ops.Affine):
+    if node.on_host:
+        return None
+    if isinstance(node.operator, ops.Affine):
         return node.inputs[0], node.operator
-    if not node or node.operator not in (ops.Elementwise("mul"), ops.Elementwise("add")):
+    if node.operator not in (ops.Elementwise("mul"), ops.Elementwise("add")):
         return None
     source, other = sorted(node.inputs, key=lambda name: context.tensor(name).data is not None)
     shape, data = context.tensor(node.output).shape, context.tensor(other).data

@@ -125,10 +125,10 @@ class _Layout:
     def _cost(self, sources: Iterable[str], nodes: Iterable[Node], orders: Orders) -> float:
         total = sum(self._moving_cost(name, orders) for name in sources)
         for node in nodes:
-            rank = self._rank(node)
-            reduced = axes.reduced_axes(node.operator, rank)
-            if reduced and orders.get(node, (rank - 1,))[-1] not in reduced:
-                total += _ACROSS_ROWS * prod(self.graph.tensors[node.inputs[0]].shape)
+            shape = self.graph.tensors[node.inputs[0]].shape
+            if reduced := axes.reduced_axes(node.operator, len(shape)):
+                real = [axis for axis in orders.get(node, range(len(shape))) if shape[axis] > 1]
+                total += _ACROSS_ROWS * prod(shape) if real and real[-1] not in reduced else 0
         return total
 
     def _moving_cost(self, name: str, orders: Orders) -> float:

@@ -106,7 +106,8 @@ def test_other_operators_run_in_float_between_conversions():
     x = net.conv(net.x)
     divisor = net.act("exp", net.conv(net.then(ops.AveragePool((8, 8)), x), kernel=1))
     integer = convert(net, net.conv(net.then(ops.Elementwise("div"), x, divisor)))
-    assert kinds(integer)[-6:-2] == ["dequantize", "dequantize", "div", "quantize"]
+    assert kinds(integer).count("quantize") == 2
+    assert integer.tensors["div"].dtype == np.float32
 
 
 def integer_between_layers(net, x):
