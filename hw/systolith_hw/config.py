@@ -16,6 +16,11 @@ QUEUE_WORDS = 32
 WRITE_QUEUE_BEATS = 16
 PROFILE_QUEUE_RECORDS = 8
 """The marks whose records, of 44 bytes each, can wait for the bus."""
+PROGRAM_INSTRUCTIONS = 64
+"""The vector unit's ring of instructions."""
+OPERAND_QUEUE_BEATS = 16
+RESULT_QUEUE_BEATS = 32
+"""The vector unit's queues before and after its lanes."""
 TABLE_BYTES = 256
 CHANNEL_PARAMETER_BYTES = 9
 """Bias, multiplier and shift."""

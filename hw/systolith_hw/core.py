@@ -23,6 +23,7 @@ from systolith_hw.control.sequencer import STATUS, Sequencer
 from systolith_hw.drain.unit import DrainUnit
 from systolith_hw.isa import Load, Store, Weights
 from systolith_hw.logic import Component
+from systolith_hw.vector.unit import VectorUnit
 
 CAUSES = data.StructLayout(
     dict.fromkeys(
@@ -71,6 +72,7 @@ class Core(Component):
         m.submodules.weight_buffer = weight_buffer = WeightBuffer(self._config)
         m.submodules.compute = compute = ComputeUnit(self._config)
         m.submodules.drain = drain = DrainUnit(self._config)
+        m.submodules.vector = vector = VectorUnit(self._config)
 
         m.d.comb += sequencer.settings.eq(self.settings)
         connect(m, sequencer.master, flipped(self.command))
@@ -94,6 +96,13 @@ class Core(Component):
         connect(m, drain.parameters, weight_buffer.records)
         connect(m, drain.operand, flipped(self.operand))
         connect(m, drain.output, flipped(self.output))
+
+        connect(m, sequencer.vector, vector.control)
+        connect(m, sequencer.program, vector.program)
+        connect(m, vector.operands, flipped(self.fetch))
+        connect(m, vector.results, flipped(self.results))
+        connect(m, vector.loan, drain.loan)
+        m.d.comb += self.vector_beat.eq(vector.control.progress)
 
         with m.If(compute.control.progress):
             m.d.comb += self.cause.computing.eq(1)

@@ -15,7 +15,9 @@ _PROCESS = re.compile(
     r"  always @\* begin\n    if \(\S+ \) begin end\n(?P<body>(?:    .*\n)+)  end\n"
 )
 _ASSIGNED = re.compile(r"^ +(\w+|\\\S+ )(?:\[[\d:]+\])? = ", re.MULTILINE)
-_READ_REGISTER = re.compile(r"(  reg (?:\[\d+:0\] )?_\d+_);(?=\n  always @\(posedge clk\))")
+_READ_REGISTER = re.compile(
+    r"^(  reg (?:\[\d+:0\] )?_\d+_);(?=\n(?:  reg .*\n)*  always @\(posedge clk\))", re.MULTILINE
+)
 _ZEROED_MEMORY = re.compile(
     r"  initial begin\n(?P<words>(?:    (?P<name>\w+)\[\d+\] = \d+'[hd]0+;\n)+)  end\n"
 )

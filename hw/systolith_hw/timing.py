@@ -146,7 +146,7 @@ VECTOR_START = 3
 """From its start, or from then if that is later, until its first beat."""
 VECTOR_TABLE_BEATS = TABLE_ENTRIES
 """With `load_table`, these come first."""
-VECTOR_FLUSH = BANK_READ + VECTOR_STRIP + 3
+VECTOR_FLUSH = BANK_READ + VECTOR_STRIP + 4
 """From its last beat until it is taken and done, besides a cycle for each beat of one store."""
 
 

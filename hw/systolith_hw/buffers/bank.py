@@ -96,9 +96,10 @@ class Bank(Component):
             turns.append(staged(m, f"turn_{stage}", turns[-1]))
 
         word, skip = request.address[low_bits:], request.skip
+        count = min(4, max(self._config.packed_rows, self._config.vector_lanes))
         words = Array(
             staged(m, f"word_{segment}", (word + offset)[: len(word)])
-            for segment, offset in enumerate(multiples(skip)[: self._config.packed_rows])
+            for segment, offset in enumerate(multiples(skip)[:count])
         )
         segments = rotated(m, "turned_segments", request.segments, turns[0], unit=2, up=True)
         segments = staged(m, "segments", segments)

@@ -1,0 +1,1 @@
+"""The VECTOR unit: short programs on integer and float lanes, beside the array."""

@@ -1,0 +1,200 @@
+"""Takes beats through the lanes, and gives each stage its part of the instruction."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out, connect
+
+from systolith_hw import timing
+from systolith_hw.config import Config
+from systolith_hw.drain.scale import loan_signature
+from systolith_hw.instructions import VECTOR_REGISTERS, Element, Multiply, Source
+from systolith_hw.logic import Component, delayed, named, resized, staged
+from systolith_hw.vector.beats import ENDS, beat_bytes, beat_layout, by_element
+from systolith_hw.vector.fetch import fetched_layout
+from systolith_hw.vector.lane import CONTROLS, Lane
+from systolith_hw.vector.program import OPERATION, reader_signature
+
+
+def results_signature(config: Config) -> wiring.Signature:
+    """The last instruction's results, which nothing refuses. So their room is claimed ahead.
+
+    valid, values, ends : a strobe and its vector.
+    claims_beat, claims_row : strobes, for a beat that will be stored and a row that will end.
+    beat_room, row_room : levels, without which there is no such strobe.
+    """
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "values": Out(32).array(config.vector_lanes),
+            "ends": Out(ENDS),
+            **dict.fromkeys(("claims_beat", "claims_row"), Out(1)),
+            **dict.fromkeys(("beat_room", "row_room"), In(1)),
+        }
+    )
+
+
+class Lanes(Component):
+    """A beat a cycle. The lanes' front stalls while the beat at its end waits for the scalers or
+    for room for its result, and for `timing.DIVIDE_STEPS` cycles while that beat divides.
+
+    There is no interlock: a result is read `timing.VECTOR_STRIP` beats later at the earliest.
+
+    Members
+    -------
+    awake : a level while there is a command.
+    beats : a stream.
+    operations : reads each beat's instruction.
+    loan : the scalers.
+    results : `timing.VECTOR_STRIP` cycles after a beat is taken, if nothing stalls.
+    working : a strobe for each beat, and for each step of a division.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            awake=In(1),
+            beats=In(stream.Signature(fetched_layout(config))),
+            operations=Out(reader_signature(OPERATION)),
+            loan=Out(loan_signature(config)),
+            results=Out(results_signature(config)),
+            working=Out(1),
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, loan, offered = self._config, self.loan, self.beats.payload
+        controls: Any = CONTROLS.create(path=("controls",))
+        advance, stages = controls.advance, range(timing.VECTOR_OPERANDS + 1)
+
+        # The front. An empty stage holds a beat without flags, as padding does.
+        present = Signal(len(stages))
+        beats: list[Any] = [Signal(beat_layout(config), name=f"beat_{n}") for n in stages]
+        operations = [self.operations.fields]
+        with m.If(advance):
+            m.d.sync += present.eq(Cat(self.beats.valid, present))
+            m.d.sync += beats[0].eq(Mux(self.beats.valid, offered.beat, 0))
+            bytes_ = staged(m, "bytes", offered.data)
+            for stage in stages[1:]:
+                m.d.sync += beats[stage].eq(beats[stage - 1])
+                operations.append(staged(m, f"operation_{stage}", operations[-1]))
+        m.d.comb += [
+            loan.awake.eq(self.awake),
+            self.beats.ready.eq(advance),
+            self.operations.index.eq(offered.beat.slot.instruction),
+            self.operations.enable.eq(advance),
+            controls.multiply.eq(operations[2].multiply),
+            self.working.eq(present[-1] & (advance | controls.dividing)),
+        ]
+        elements = self._unpack(m, controls, beats[0], operations, bytes_)
+        self._stall(m, controls, beats, operations)
+        self._follow(m, controls, beats[-1], operations[-1])
+
+        operation = operations[-1]
+        scales = operation.multiply == Multiply.SCALE
+        for index, element in enumerate(elements):
+            m.submodules[f"lane_{index}"] = lane = Lane()
+            connect(m, controls, lane.controls)
+            operands = loan.operands[index]
+            m.d.comb += [
+                lane.element.eq(element),
+                loan.values[index].eq(lane.left),
+                operands.bias.eq(Mux(scales, operation.offset, 0)),
+                operands.multiplier.eq(lane.right),
+                operands.shift.eq(operation.shift),
+                operands.double_round.eq(operation.double_round & scales),
+                lane.raw.eq(loan.products[index]),
+                lane.scaled.eq(loan.scaled[index]),
+                self.results.values[index].eq(lane.result),
+            ]
+        return m
+
+    def _unpack(
+        self, m: Module, controls: Any, beat: Any, operations: list[Any], bytes_: Value
+    ) -> list[Value]:
+        """Sends a beat's bytes where they belong, and names the operands. Returns the vector."""
+        config, (operation, later, *_) = self._config, operations
+
+        def element_of(kind: Element, lane: int) -> Value:
+            bits = bytes_.word_select(
+                lane * kind.size % beat_bytes(config) // kind.size, 8 * kind.size
+            )
+            if kind == Element.BFLOAT16:
+                return bits.shift_left(16)
+            return resized(bits if kind == Element.UINT8 else bits.as_signed(), 32)
+
+        def unpacked(element: Value, lane: int) -> Any:
+            return by_element(element, lambda kind: element_of(kind or Element.WORD, lane))
+
+        def part_with(lane: int) -> Any:
+            return by_element(operation.vector, lambda kind: lane * kind.size // beat_bytes(config))
+
+        elements = []
+        for lane in range(config.vector_lanes):
+            with m.If(controls.advance & beat.loads & (beat.part == part_with(lane))):
+                elements.append(staged(m, f"element_{lane}", unpacked(operation.vector, lane)))
+        with m.If(controls.advance & beat["scalar"]):
+            scalar = staged(m, "scalar", unpacked(operation["scalar"], 0))
+
+        m.d.comb += controls.table_writing.eq(beat.table), controls.table_entry.eq(bytes_)
+        with m.If(controls.advance & beat.table):
+            m.d.sync += controls.table_index.eq(controls.table_index + 1)
+
+        for name, address, source in zip("abc", controls.addresses, controls.sources, strict=True):
+            constant = Mux(later[name] == Source.FIRST, later.first, later.second)
+            m.d.comb += [
+                address.eq(beat.slot.registers + operation[name][:3]),
+                source.is_register.eq(later[name] < VECTOR_REGISTERS),
+                source.is_vector.eq(later[name] == Source.VECTOR),
+                source.common.eq(Mux(later[name] == Source.SCALAR, scalar, constant)),
+            ]
+        return elements
+
+    def _stall(self, m: Module, controls: Any, beats: list[Any], operations: list[Any]) -> None:
+        """Holds the front until its last beat can go on. What that needs is known a stage ahead."""
+        results, beat, multiply = self.results, beats[-2], operations[-2].multiply
+        borrows, ends_row, stores = Signal(), Signal(), beats[-1].stores
+        steps = Signal(range(timing.DIVIDE_STEPS))
+        with m.If(controls.advance):
+            m.d.sync += [
+                borrows.eq(
+                    beat.executes & multiply.matches(int(Multiply.SCALE), int(Multiply.FLOAT))
+                ),
+                ends_row.eq(beat.executes & beat.slot.last & beat.slot.ends.row),
+                controls.dividing.eq(beat.executes & (multiply == Multiply.DIVIDE)),
+                steps.eq(timing.DIVIDE_STEPS - 1),
+            ]
+        with m.Elif(controls.dividing):
+            m.d.sync += steps.eq(steps - 1), controls.dividing.eq(steps != 0)
+        lacks = Cat(borrows, stores, ends_row) & ~Cat(
+            self.loan.ready, results.beat_room, results.row_room
+        )
+        m.d.comb += [
+            controls.advance.eq(self.awake & ~controls.dividing & ~lacks.any()),
+            results.claims_beat.eq(controls.advance & stores),
+            results.claims_row.eq(controls.advance & ends_row),
+        ]
+
+    def _follow(self, m: Module, controls: Any, beat: Any, operation: Any) -> None:
+        """Delays each field from the end of the front until the stage that uses it."""
+        combined = timing.VECTOR_PRODUCT + timing.VECTOR_COMBINE
+        finished = combined + timing.VECTOR_FINISH
+        executes = named(m, "executes", beat.executes & controls.advance)
+        fields = {
+            "table_offset": (operation.table_offset, timing.VECTOR_PRODUCT - 2),
+            "look_up": (operation.look_up, timing.VECTOR_PRODUCT - 1),
+            "combine": (operation.combine, timing.VECTOR_PRODUCT),
+            "in_float": (operation.in_float, timing.VECTOR_PRODUCT),
+            "finish": (operation.finish, combined),
+            "limits": (Cat(operation.clamp, operation.minimum, operation.maximum), finished - 1),
+            "result_address": ((beat.slot.registers + operation.result)[:-1], finished),
+        }
+        for name, (value, cycles) in fields.items():
+            m.d.comb += getattr(controls, name).eq(delayed(m, name, value, cycles))
+        yields = executes & beat.slot.last
+        m.d.comb += [
+            controls.writing.eq(delayed(m, "writing", executes, finished, reset=True)),
+            self.results.valid.eq(delayed(m, "yields", yields, finished, reset=True)),
+            self.results.ends.eq(delayed(m, "ends", beat.slot.ends, finished)),
+        ]
