@@ -24,18 +24,21 @@ not read. If the part before those nodes can run, the message gives the `--outpu
 
 ## Where it runs
 
-Every format is read into one graph of the operators below. A graph that is all float is quantized
-first, which turns its layers, poolings, additions and activations into integer operators. In a
-graph that carries its own quantization, what is float stays on the host. A transposed convolution
-becomes plain ones, and any function of one int8 value becomes a `Lookup`.
+Every format is read into one graph of the operators below. Quantization turns the layers of a float
+graph into integer operators, and spells out what cannot be computed exactly, such as softmax, layer
+normalization and GELU, in operators that can. A transposed convolution becomes plain ones, and any
+function of one int8 value becomes a `Lookup`. A `Lookup`, `Clamp`, `Rescale` or `IntAdd` that alone
+reads a layer of the array is done by the requantizers instead of the vector unit.
 `systolith inspect GRAPH` shows where each layer runs.
 
 | Operator | Where | Needs |
 |---|---|---|
 {places}
 
-A node that lacks what it needs runs on the host. So does a change of layout that only the host
-uses, and so do these operators: {host}.
+A node that lacks what it needs runs on the host, and so does one with a type other than bool, int8,
+uint8, int16, int32, bfloat16 and float32. The host also keeps the conversions and changes of layout
+of the tensors that it gives and takes, work for the vector unit alone that would need a further
+start, and these operators: {host}.
 """
 
 
@@ -43,9 +46,9 @@ def render() -> str:
     formats = (f"| {format.name} | {_listed(format.operators)} |" for format in FORMATS)
     places = (
         f"| `{kind.__name__}` | {rule.place.value} | {'; '.join(x.text for x in rule.limits)} |"
-        for kind, rule in RULES.items()
+        for kind, rule in RULES
     )
-    host = _listed(kind.__name__ for kind in _operator_classes() - RULES.keys())
+    host = _listed(kind.__name__ for kind in _operator_classes() - dict(RULES).keys())
     return _PAGE.format(formats="\n".join(formats), places="\n".join(places), host=host)
 
 

@@ -17,7 +17,7 @@ from systolith_model.operators.checks import (
     check_zero_point,
     operands,
 )
-from systolith_model.operators.rounding import Requantize, round_away
+from systolith_model.operators.rounding import Requantize, round_away, saturate
 
 
 def check_scale(scale: float) -> None:
@@ -68,8 +68,8 @@ class Dequantize(Operator):
         return TensorType(source.shape, FLOAT32)
 
     def execute(self, *inputs: Array) -> Array:
-        steps = inputs[0].astype(np.float64) - self.zero_point
-        return np.asarray(steps * float(np.float32(self.scale)), np.float32)
+        steps = inputs[0].astype(INT32) - np.int32(self.zero_point)
+        return np.asarray(steps.astype(FLOAT32) * np.float32(self.scale))
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,8 @@ class Recenter(Operator):
 
 @dataclass(frozen=True)
 class Cast(Operator):
-    """As in C: floats are truncated, and integers wrap."""
+    """As in C: floats are truncated, and integers wrap. On its way to 32 bits or fewer, a float
+    first saturates to int32, and NaN becomes 0."""
 
     kind = "cast"
     stackable = True
@@ -102,7 +103,10 @@ class Cast(Operator):
         return TensorType(source.shape, np.dtype(self.dtype))
 
     def execute(self, *inputs: Array) -> Array:
-        return inputs[0].astype(self.dtype)
+        (x,), dtype = inputs, np.dtype(self.dtype)
+        if x.dtype.kind not in "iub" and dtype in (INT8, UINT8, INT16, INT32):
+            x = saturate(np.trunc(x.astype(FLOAT32)), INT32)
+        return x.astype(dtype)
 
 
 @dataclass(frozen=True)

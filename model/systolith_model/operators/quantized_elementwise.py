@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -198,9 +199,6 @@ def _sigmoid_points() -> Array:
     return np.append(np.rint(points[:-1] + lack / 2), 2**16 - 1).astype(np.int64)
 
 
-_SIGMOID_POINTS = _sigmoid_points()
-
-
 @dataclass(frozen=True)
 class IntSigmoid(Operator):
     """TFLite's int16 sigmoid or tanh, with 15 bits of fraction, from one interpolated table.
@@ -209,6 +207,7 @@ class IntSigmoid(Operator):
     """
 
     stackable = True
+    points: ClassVar[Array] = _sigmoid_points()
 
     tanh: bool = False
     multiplier: int = 3
@@ -225,7 +224,7 @@ class IntSigmoid(Operator):
         # tanh(x) is 2 * sigmoid(2 * x) - 1, and both are symmetric.
         x, bits = scale(inputs[0], self.multiplier, self.shift, False), 8 if self.tanh else 9
         index, share = np.divmod(np.abs(x), 1 << bits)
-        low, high = (_SIGMOID_POINTS.take(index + step, mode="clip") for step in (0, 1))
+        low, high = (self.points.take(index + step, mode="clip") for step in (0, 1))
         curve = (low << bits) + share * (high - low)
         if self.tanh:
             return np.asarray(np.sign(x) * (curve - 2**23 + 2**7 >> 8), INT16)

@@ -33,17 +33,27 @@ class _Exponential(Operator):
         require(0 <= self.exponent <= 31, "beta times the input's scale is out of range")
         return TensorType(_rows(inputs).shape, self.dtype)
 
-    def _terms(self, x: Array) -> tuple[Array, Array, Array]:
-        """Each value less the largest of its row, as Q5; its exponential; and their sum, as Q12.
-
-        A value too far below the largest has the lowest Q5, and an exponential of 0.
-        """
+    @property
+    def _logits(self) -> Array:
+        """For each distance below a row's largest value, as Q5. One too far has the lowest."""
         counted = _EVERY_GAP <= fixed_point.input_radius(5, self.exponent)
         scaled = fixed_point.multiply(-_EVERY_GAP * counted << self.exponent, self.multiplier)
+        return np.where(counted, scaled, -(2**31))
+
+    @property
+    def powers(self) -> Array:
+        """The table of their exponentials, as Q0, with 0 for those that are too far."""
+        return np.asarray(fixed_point.exp(self._logits, 5) * (self._logits > -(2**31)))
+
+    def _terms(self, x: Array) -> tuple[Array, Array, Array]:
+        """Each value's logit and its exponential, and the sum of those along the row, as Q12."""
         gaps = x.max(-1, keepdims=True).astype(np.int16) - x
-        powers = (fixed_point.exp(scaled, 5) * counted)[gaps]
-        total = fixed_point.shift_right(powers, 12).sum(-1, keepdims=True)
-        return np.where(counted, scaled, -(2**31))[gaps], powers, total
+        powers = self.powers[gaps]
+        return (
+            self._logits[gaps],
+            powers,
+            fixed_point.shift_right(powers, 12).sum(-1, keepdims=True),
+        )
 
 
 class IntSoftmax(_Exponential):

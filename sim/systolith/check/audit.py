@@ -14,7 +14,7 @@ from systolith.driver.program import Program, Segment
 from systolith_hw.isa import AWAITED, Command, Unit, awaited
 from systolith_model.graph import Array
 
-WRITERS = (Unit.LOAD, Unit.DRAIN, Unit.STORE)
+WRITERS = (Unit.LOAD, Unit.DRAIN, Unit.VECTOR, Unit.STORE)
 
 
 def audit(program: Program, segment: Segment, golden: Golden, count: int | None = None) -> str:
@@ -34,12 +34,10 @@ def audit(program: Program, segment: Segment, golden: Golden, count: int | None 
             return f"{name} {error}"
         if rival := scoreboard.race(command, accesses):
             return f"{name} does not wait for an earlier {rival.name} that uses the same bytes"
-        written = [interpreter.spaces[a.space][a.addresses] for a in accesses if a.writes]
-        if written and (ledger := ledgers.get(command.unit)):
-            values = np.concatenate(written)
-            due = ledger.due(ledger.written + np.arange(len(values)))
-            ledger.written += len(values)
-            if (values != golden.bytes[due.source]).any():
+        stores = [a for a in accesses if a.writes and not a.reduction]
+        if stores and (ledger := ledgers.get(command.unit)):
+            values = np.concatenate([interpreter.spaces[a.space][a.addresses] for a in stores])
+            if not ledger.agrees(values):
                 return f"{name} gives wrong values in the command interpreter too"
     return ""
 
@@ -48,9 +46,6 @@ def _memory(program: Program, segment: Segment, golden: Golden) -> Array:
     """As the segment finds it."""
     blobs = list(program.image)
     blobs += [(at.address, golden.tensors[at.name].tobytes()) for at in segment.inputs]
-    blobs += [
-        blob for late in segment.late_weights for blob in late.pack(golden.tensors[late.tensor])
-    ]
     memory = np.zeros(program.memory_bytes, np.uint8)
     for address, data in blobs:
         memory[address : address + len(data)] = np.frombuffer(data, np.uint8)

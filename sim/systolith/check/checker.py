@@ -83,12 +83,14 @@ class Checker:
 
     def compared(self) -> dict[str, int]:
         """For each layer's output, the values that have been compared. Each counts once."""
-        ledger = self._ledgers.get(Unit.DRAIN, self._ledgers[Unit.STORE])
-        golden, lengths = self._golden, ledger.lengths
+        golden = self._golden
+        lengths = [x.lengths for unit, x in self._ledgers.items() if unit != Unit.LOAD]
         outputs = (layer.output for segment in self._program.segments for layer in segment.layers)
         return {
-            name: int(lengths[golden.spans[name]].sum()) // golden.tensors[name].itemsize
+            name: max(int(x[golden.spans[name]].sum()) for x in lengths)
+            // golden.tensors[name].itemsize
             for name in outputs
+            if name in golden.spans
         }
 
     def finish(self, tensors: Mapping[str, Array]) -> Mismatch | None:
@@ -103,7 +105,7 @@ class Checker:
                 return self._explained(failure, step)
             number += 1
             layers = {layer.output: layer.name for layer in step.layers}
-            for name in (placed.name for placed in step.outputs):
+            for name in (x.name for x in step.outputs if x.name in self._golden.tensors):
                 if mismatch := self._differing(layers.get(name, name), name, tensors[name]):
                     mismatch["message"] += ". Every write was right, but memory does not hold it"
                     return self._blamed(mismatch, audit(self._program, step, self._golden))
@@ -149,7 +151,9 @@ class Checker:
                 f"{failure.tensor!r} was due: in cycle {failure.cycle:,}, {unit} {failure.manner}"
             )
         else:
-            copied = "" if failure.unit == Unit.DRAIN else f", copying {failure.tensor!r}"
+            copied = (
+                "" if failure.unit in (Unit.DRAIN, Unit.VECTOR) else f", copying {failure.tensor!r}"
+            )
             mismatch["message"] += f". {unit} wrote it in cycle {failure.cycle:,}{copied}"
         mismatch["cycle"], mismatch["unit"] = failure.cycle, unit
         mismatch["command"] = describe(segment.commands[failure.index])

@@ -34,9 +34,11 @@ class Golden:
 
         contents = (content for segment in program.segments for content in segment.contents)
         self.spans: dict[str, slice] = {}
-        """Where in `bytes` each tensor lies that a command writes."""
+        """Where in `bytes` each tensor lies that a command writes, unless it is the compiler's own."""
         end = MARGIN
-        for name in dict.fromkeys(content.tensor for content in contents if content):
+        for name in dict.fromkeys(
+            content.tensor for content in contents if content and content.tensor in values
+        ):
             self.spans[name] = slice(end, end := end + values[name].nbytes)
         self.bytes = np.zeros(end + MARGIN, np.uint8)
         for name, span in self.spans.items():

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from systolith.check.golden import Golden
+from systolith.check.golden import MARGIN, Golden
 from systolith.cosim.writes import Writes
 from systolith.driver.program import Content, Segment
 from systolith_hw.config import Config
-from systolith_hw.isa import Command, Drain, Load, Output, Store, Unit
+from systolith_hw.instructions import Element
+from systolith_hw.isa import Command, Drain, Load, Output, Store, Unit, Vector
 from systolith_model.graph import Array
+
+_UNKNOWN, _INTEGER, *_FLOAT_SIZES = 0, 1, 2, 4
+"""How a command's bytes are compared. A temporary of the compiler has no golden value."""
 
 
 class _Loops(NamedTuple):
@@ -28,12 +32,19 @@ class _Loops(NamedTuple):
     inner_step: int
 
 
+def _stores(c: Command) -> bool:
+    return bool(c.output) if isinstance(c, Vector) else not (isinstance(c, Drain) and c.suspend)
+
+
 def _loops(c: Command) -> _Loops:
     match c:
         case Drain():
             size = 4 if c.mode == Output.RAW else 1
             shape = (c.height, c.width, c.channels * size, c.tile_channels * size)
             return _Loops(*shape, c.bank, c.buffer, c.line_step, c.pixel_step)
+        case Vector():
+            run = c.length * Element(c.output).size
+            return _Loops(c.planes, c.rows, run, run, c.bank, c.buffer, c.plane_step, c.row_step)
         case Load():
             place = (c.bank, c.buffer, c.buffer_plane_step, c.buffer_run_step)
         case Store():
@@ -79,19 +90,24 @@ class Ledger:
         rows = []
         for number, segment in enumerate(segments):
             for index, command in enumerate(segment.commands):
-                if command.unit == unit and not (isinstance(command, Drain) and command.suspend):
+                if command.unit == unit and _stores(command):
                     self.commands.append((number, index))
                     rows.append((*_loops(command), *self._source(segment.contents[index])))
-        self._table = np.array(rows, np.int64).reshape(-1, len(_Loops._fields) + 3).T.copy()
+        table = np.array(rows, np.int64).reshape(-1, len(_Loops._fields) + 4).T.copy()
+        self._table, self._kinds = table[:-1], table[-1]
         self.starts = np.concatenate([[0], self._table[:3].prod(axis=0).cumsum()])
         """The number of each command's first byte, and then the total."""
         self.written = 0
         self.lengths = np.zeros(len(golden.bytes), np.uint8)
         """At each golden byte where a compared write began, that write's length."""
 
-    def _source(self, content: Content | None) -> tuple[int, int, int]:
-        assert content is not None
-        return self._golden.spans[content.tensor].start + content.offset, *content.steps
+    def _source(self, content: Content | None) -> tuple[int, int, int, int]:
+        """Its first golden byte, its two steps, and how it is compared."""
+        if content is None or content.tensor not in self._golden.spans:
+            return 0, 0, 0, _UNKNOWN
+        dtype = self._golden.tensors[content.tensor].dtype
+        kind = _INTEGER if dtype.kind in "biu" else dtype.itemsize
+        return self._golden.spans[content.tensor].start + content.offset, *content.steps, kind
 
     def due(self, numbers: Array) -> Due:
         command = np.searchsorted(self.starts, numbers, "right") - 1
@@ -106,7 +122,11 @@ class Ledger:
             command,
             bank,
             address + outer * outer_step + inner * inner_step + offset,
-            source + outer * source_outer_step + inner * source_inner_step + offset,
+            np.where(
+                source,
+                source + outer * source_outer_step + inner * source_inner_step + offset,
+                MARGIN,
+            ),
             width - byte,
         )
 
@@ -115,6 +135,15 @@ class Ledger:
         counts = np.bitwise_count(writes["mask"]).astype(np.int64)
         completes = np.isin(self.written + counts.cumsum(), self.starts) & (counts > 0)
         return [*writes["cycle"][completes].tolist()]
+
+    def agrees(self, values: Array) -> bool:
+        """Takes all the bytes of the unit's next command."""
+        due = self.due(self.written + np.arange(len(values)))
+        self.written += len(values)
+        golden, kind = self._golden.bytes[due.source], self._kinds[due.command[0]]
+        if kind in _FLOAT_SIZES:
+            return not _unequal_floats(values, golden, kind).any()
+        return bool(kind == _UNKNOWN or (values == golden).all())
 
     def compare(self, writes: Writes) -> Wrong:
         """Takes the unit's next writes. Those after its last byte are misplaced."""
@@ -125,14 +154,33 @@ class Ledger:
         numbers = self.written + count.cumsum() - count
         self.written += int(count.sum())
         due = self.due(np.minimum(numbers, self.starts[-1] - 1))
-        self.lengths[due.source] = count
+        kinds = self._kinds[due.command]
+        known = kinds != _UNKNOWN
+        self.lengths[due.source[known]] = count[known]
 
         misplaced = (numbers >= self.starts[-1]) | (count > due.room) | (writes["bank"] != due.bank)
         misplaced |= (writes["address"] + first - due.address) % self._wrap != 0
         misplaced |= (mask + lowest) & mask != 0  # Its bytes are not consecutive.
         source = due.source - first
-        differing = writes["data"] != sliding_window_view(self._golden.bytes, width)[source]
-        bits = np.packbits(differing, bitorder="little").view(f"<u{width // 8}") & mask
+        golden = sliding_window_view(self._golden.bytes, width)[source]
+        bits = _bits(writes["data"] != golden) & mask * known
+        for size in _FLOAT_SIZES:
+            floats = np.flatnonzero((bits != 0) & (kinds == size))
+            bits[floats] &= _bits(_unequal_floats(writes["data"][floats], golden[floats], size))
         wrong = np.flatnonzero(misplaced | (bits != 0))
         differing = bits[wrong, None] >> np.arange(width, dtype=np.uint64) & 1 == 1
         return Wrong(writes[wrong], due.command[wrong], source[wrong], misplaced[wrong], differing)
+
+
+def _bits(flags: Array) -> Array:
+    """A number for each row, with a bit for each flag."""
+    return np.packbits(flags, bitorder="little").view(f"<u{flags.shape[1] // 8}").astype(np.uint64)
+
+
+def _unequal_floats(one: Array, other: Array, size: int) -> Array:
+    """For each byte. numpy leaves open which NaN an operation gives, and which zero is larger."""
+    a, b = (
+        (x.view(f"<u{size}").astype(np.uint32) << np.uint32(32 - 8 * size)).view(np.float32)
+        for x in (one, other)
+    )
+    return np.asarray(((a != b) & ((a == a) | (b == b))).repeat(size, -1))

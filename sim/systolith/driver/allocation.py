@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from systolith.driver.schedule.steps import Group
 
 ALIGNMENT = 64
+_OVERLAP = 3
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
@@ -27,21 +28,24 @@ def gaps(used: Collection[range], end: int) -> Iterator[range]:
 
 
 def allocate(
-    stage: Stage, groups: Sequence["Group"], size: Callable[[str], int]
+    stage: Stage, groups: Sequence["Group"], size: Callable[[str], int], constants: Collection[str]
 ) -> dict[str, range]:
-    """A tensor lives from the group that makes it to the last that loads it. One that stays on
-    chip needs no memory."""
-    born = {stage.layers[n].output: time for time, group in enumerate(groups) for n in group.layers}
+    """A tensor lives from the group that makes it to the last that loads it, and a constant lives
+    throughout. One that stays on chip needs no memory."""
+    born, sizes, last_use = dict[str, int](), dict[str, int](), dict[str, int]()
+    for time, group in enumerate(groups):
+        sizes |= group.sizes
+        outputs = (name for index in group.layers for name in stage.layers[index].outputs)
+        born |= dict.fromkeys((*outputs, *group.sizes), time)
+        last_use |= {name: time for x in group.steps for view in x.loads for name in view.sources}
+    # The array and the vector unit work on neighbouring groups at once.
+    slack = _OVERLAP if sizes else 0
     last_use = {
-        name: time
-        for time, group in enumerate(groups)
-        for step in group.steps
-        for view in step.loads
-        for name in view.sources
+        name: len(groups) if name in constants else x + slack for name, x in last_use.items()
     }
     last_use |= dict.fromkeys(sorted(stage.outputs.values()), len(groups))
     lives = {name: range(born.get(name, 0), time + 1) for name, time in last_use.items()}
-    blocks = pack({name: size(name) for name in lives}, lives)
+    blocks = pack({name: sizes.get(name) or size(name) for name in lives}, lives)
     verify(blocks, lives)
     return blocks
 

@@ -48,13 +48,15 @@ class _Image:
 def _segment(
     lowered: Lowered, stage: Stage, config: Config, memory: Memory, image: _Image
 ) -> Segment:
-    with blame(node=stage.layers[0].node.name):
+    with blame(node=stage.layers[0].name):
         groups = schedule(stage, config, memory)
-        blocks = allocate(stage, groups, lowered.size)
+        blocks = allocate(stage, groups, lowered.size, lowered.constants)
         start = image.reserve(max((block.stop for block in blocks.values()), default=0))
         addresses = {name: start + block.start for name, block in blocks.items()}
-        entries, weights, late_weights = emit(stage, groups, addresses, image.end, config)
-        commands, owners, contents = zip(*entries, strict=True)
+        constants = [name for name in addresses if name in lowered.constants]
+        image.blobs += [(addresses[x], lowered.constants[x].tobytes()) for x in constants]
+        entries, weights = emit(groups, addresses, image.end, config, memory)
+        commands, owners, contents, *_ = zip(*entries, strict=True)
         image.add(weights)
         command_address = image.add(words := b"".join(map(isa.encode, commands)))
         marks = sum(isinstance(command, isa.Compute) and command.mark for command in commands)
@@ -63,7 +65,8 @@ def _segment(
     def placed(name: str, source: str) -> Placed:
         return Placed(name, addresses[source], lowered.types[name])
 
-    made = {layer.output for layer in stage.layers}
+    made = {*constants, *(name for layer in stage.layers for name in layer.outputs)}
+    made.update(*(group.sizes for group in groups))
     descriptions = (text for group in groups for text in group.descriptions)
     return Segment(
         layers=tuple(
@@ -72,7 +75,6 @@ def _segment(
         ),
         inputs=tuple(placed(name, name) for name in addresses if name not in made),
         outputs=tuple(placed(name, source) for name, source in stage.outputs.items()),
-        late_weights=tuple(late_weights),
         commands=commands,
         command_address=command_address,
         command_bytes=len(words),

@@ -10,7 +10,7 @@ import numpy as np
 
 from systolith.driver.lower.kernels import Geometry
 from systolith_hw.config import Config
-from systolith_hw.isa import Compute, Route, largest
+from systolith_hw.isa import Compute, largest
 from systolith_model.graph import Array
 
 
@@ -71,8 +71,6 @@ def packing_pitch(config: Config, walk: Walk, dilation: int, least: int) -> int 
 
 def capacity(kernel: Geometry, config: Config) -> int:
     """The output channels of a full column tile."""
-    if kernel.route == Route.RESCALE:
-        return config.int32_lanes
     return config.lanes if kernel.int8 else config.columns
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from math import prod
 
-from systolith.driver.lower import lower
-from systolith.driver.lower.kernels import Layer, MatMul
+from systolith.driver.lower import Lowered, lower
+from systolith.driver.lower.kernels import Layer
+from systolith.driver.lower.vector.layers import VectorLayer
 from systolith.driver.program import LayerSummary, Program, Segment
 from systolith_model.graph import Graph, Node, TensorType
 from systolith_model.operators import BlockWeights, IntMatMul
@@ -16,22 +18,17 @@ Row = tuple[LayerSummary, bool]
 
 def outline(graph: Graph, program: Program | None = None) -> Iterator[Row]:
     """Without a program the rows are the same, but say nothing of their schedules."""
-    types = {name: tensor.type for name, tensor in graph.tensors.items()}
-    for step in (program or lower(graph)).steps:
+    whole = program or lower(graph)
+    types: Types = {name: tensor.type for name, tensor in graph.tensors.items()}
+    types = whole.types if isinstance(whole, Lowered) else types
+    for step in whole.steps:
         if isinstance(step, Node):
             yield summarize_node(step, types), False
             continue
         if isinstance(step, Segment):
-            packed = [(late.layer, late.tensor) for late in step.late_weights]
-            layers = list(step.layers)
+            yield from ((layer, True) for layer in step.layers)
         else:
-            firsts = ((layer.node.name, layer.kernels[0]) for layer in step.layers)
-            packed = [(name, first.tensor) for name, first in firsts if isinstance(first, MatMul)]
-            layers = [summarize_layer(layer, types, "") for layer in step.layers]
-        for layer, tensor in packed:
-            name, shape = f"{layer}:pack", types[tensor].shape
-            yield LayerSummary(name, "pack_weights", (), name, shape, shape), False
-        yield from ((layer, True) for layer in layers)
+            yield from ((summarize_layer(layer, types, ""), True) for layer in step.layers)
 
 
 def summarize_node(node: Node, types: Types) -> LayerSummary:
@@ -57,11 +54,16 @@ def summarize_node(node: Node, types: Types) -> LayerSummary:
     )
 
 
-def summarize_layer(layer: Layer, types: Types, tiling: str) -> LayerSummary:
+def summarize_layer(layer: Layer | VectorLayer, types: Types, tiling: str) -> LayerSummary:
+    fused = tuple(name for name in layer.fused if name != layer.name)
+    if isinstance(layer, VectorLayer):
+        sources = [types[name].shape for view in layer.views for name in view.sources]
+        shapes = (max(sources, key=prod, default=()), types[layer.output].shape)
+        return LayerSummary(layer.name, layer.kind, fused, layer.output, *shapes, tiling=tiling)
     summary, kernel = summarize_node(layer.node, types), layer.kernels[0]
     return replace(
         summary,
-        fused=tuple(dict.fromkeys(name for name in layer.fused if name != summary.name)),
+        fused=fused,
         output=layer.output,
         output_shape=types[layer.output].shape,
         kernel=kernel.geometry.taps,

@@ -1,6 +1,6 @@
 """What the driver makes of a graph, and what a run of it measures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate
@@ -47,17 +47,8 @@ class LayerSummary:
     """The schedule, in a sentence."""
 
 
-@dataclass(frozen=True)
-class LateWeights:
-    """Weights that are a tensor known only at run time, which the host packs for the array."""
-
-    layer: str
-    tensor: str
-    pack: Callable[[Array], list[Blob]]
-
-
 class Content(NamedTuple):
-    """The bytes of a dense tensor that a LOAD, DRAIN or STORE writes, from its byte `offset` on."""
+    """The bytes of a dense tensor that a command writes, from its byte `offset` on."""
 
     tensor: str
     offset: int
@@ -73,7 +64,6 @@ class Segment:
     layers: tuple[LayerSummary, ...]
     inputs: tuple[Placed, ...]
     outputs: tuple[Placed, ...]
-    late_weights: tuple[LateWeights, ...]
     commands: tuple[Command, ...]
     command_address: int
     command_bytes: int
@@ -90,7 +80,8 @@ class Segment:
         """The layer that has the array until each mark, and then until the interrupt."""
         owners = zip(self.commands, self.owners, strict=False)
         computes = [(command, owner) for command, owner in owners if isinstance(command, Compute)]
-        return [owner for command, owner in computes if command.mark] + [len(self.layers) - 1]
+        last = [computes[-1][1] if computes else 0]
+        return [owner for command, owner in computes if command.mark] + last
 
     @property
     def profile(self) -> range:

@@ -78,9 +78,6 @@ def run_program(
             continue
         for placed in step.inputs:
             device.write_memory(placed.address, value(placed.name).tobytes())
-        for late in step.late_weights:
-            for address, data in late.pack(value(late.tensor)):
-                device.write_memory(address, data)
         start(device, step, program.memory_bytes)
         finish(device, report if progress else None, patience)
         turns += _turn_counters(device, step)

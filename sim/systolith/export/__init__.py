@@ -6,7 +6,6 @@ from importlib import resources
 from pathlib import Path
 
 from systolith.driver.program import Program
-from systolith.errors import InputError
 from systolith.export import design, image, manifest
 from systolith.report.folder import Reads, check, replacing, writing
 from systolith.report.ownership import write_index
@@ -34,13 +33,6 @@ def program_files(
     graph: Graph, program: Program, assumptions: Sequence[str] = ()
 ) -> dict[str, bytes]:
     """By name: `program`, which was compiled from `graph`."""
-    for segment in program.segments:
-        for late in segment.late_weights:
-            raise InputError(
-                f"its operand {late.tensor!r} must be packed into weights at run time, "
-                "which an exported program cannot do",
-                node=late.layer,
-            )
     description, arrays = manifest.describe(graph, program, assumptions)
     return {
         "program.bin": image.encode(program),

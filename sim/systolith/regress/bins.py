@@ -126,7 +126,7 @@ BINS = (
     *PROBES,
     *(f"fault.{fault.name.lower()}" for fault in Fault if fault),
     *("job.back_to_back", "job.empty", "job.reset_while_busy", "wrap.counts", "wrap.positions"),
-    *("graph.several_layers", "graph.late_weights", "graph.fused", "graph.chained"),
+    *("graph.several_layers", "graph.matmul", "graph.fused", "graph.chained"),
     *(f"operator.{kind}" for kind in _OPERATORS),
 )
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from systolith.driver.lower.kernels import Conv, MatMul
+from systolith.driver.lower.kernels import Conv
 from systolith.driver.mapping import Columns, Walk, tile_taps
 from systolith_hw.config import Config
 from systolith_hw.isa import SMALL_BIAS_BITS
@@ -62,7 +62,7 @@ def pack_zero_points(config: Config, zero_points: Array) -> bytes:
 
 def has_small_records(kernel: Conv) -> bool:
     """Whether its biases leave room for the shifts, and its DRAIN can take the short form."""
-    if kernel.operand or kernel.epilogue.blocks or isinstance(kernel, MatMul):
+    if kernel.operand or kernel.epilogue.blocks:
         return False
     biases = _biases(kernel, kernel.weights, slice(None))
     return bool((np.abs(biases) < 1 << SMALL_BIAS_BITS - 1).all())

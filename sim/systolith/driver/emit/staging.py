@@ -42,7 +42,7 @@ class Stager:
     """A box is a range along each of a view's four axes, within one image."""
 
     def __init__(self, stream: Stream, addresses: Mapping[str, int]) -> None:
-        self._stream, self._addresses = stream, addresses
+        self._stream, self.addresses = stream, addresses
         self._rings = (_Ring(), _Ring())
 
     def forget(self) -> None:
@@ -71,12 +71,12 @@ class Stager:
         return Patch(place.bank, address, width * depth, depth)
 
     def load(self, view: View, box: Sequence[range], patch: Patch) -> None:
-        transfer(self._stream, Load, view.box(box), patch, self._addresses)
+        transfer(self._stream, Load, view.box(box), patch, self.addresses)
 
     def store(self, view: View, box: Sequence[range], patch: Patch) -> None:
         """Only if the tensor has a place in memory."""
-        if view.sources[0] in self._addresses:
-            transfer(self._stream, Store, view.box(box), patch, self._addresses)
+        if view.sources[0] in self.addresses:
+            transfer(self._stream, Store, view.box(box), patch, self.addresses)
 
 
 def within(region: Region, box: Sequence[range]) -> Patch:

@@ -1,10 +1,11 @@
 """Copies between memory and the activation buffer, as LOAD and STORE commands."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from systolith.driver.emit.stream import MEMORY, Extent, Stream
+from systolith.driver.emit.hazards import MEMORY, Extent
+from systolith.driver.emit.stream import Stream
 from systolith.driver.lower.views import View
 from systolith.driver.program import Content
 from systolith_hw.isa import Load, Store, Transfer, largest
@@ -34,16 +35,34 @@ def transfer(
 ) -> None:
     """Copies a view of one image, which lies in memory, to or from a patch."""
     steps = (0, patch.line_step, patch.pixel_step, 1)
+    copy(stream, kind, view, patch.bank, patch.address, steps, 1, addresses)
+
+
+def copy(
+    stream: Stream,
+    kind: type[Load | Store],
+    view: View,
+    bank: int,
+    address: int,
+    steps: Sequence[int],
+    itemsize: int,
+    addresses: Mapping[str, int],
+) -> None:
+    """Copies a view that lies in memory to or from a bank, where its axes have these steps."""
     for piece in view.pieces:
         axes = list(zip(piece.spans, steps, strict=True))
-        buffer = patch.address + sum(span.start * step for span, step in axes)
+        buffer = address + sum(span.start * step for span, step in axes)
         loops = [_Loop(span.size, span.stride, span.step * step) for span, step in reversed(axes)]
+        loops = [
+            _Loop(itemsize, 1, 1),
+            *sorted(loops, key=lambda loop: loop[1:] != (itemsize,) * 2),
+        ]
         for memory, start, (run, runs, planes) in _cut(
             addresses[piece.source] + piece.offset, buffer, loops
         ):
             command = kind(
                 memory=memory,
-                bank=patch.bank,
+                bank=bank,
                 buffer=start,
                 length=run.size,
                 runs=runs.size,
@@ -57,9 +76,7 @@ def transfer(
             far = Extent(
                 MEMORY, memory, run.size + sum((o.size - 1) * o.memory_step for o in outer)
             )
-            near = Extent(
-                patch.bank, start, run.size + sum((o.size - 1) * o.buffer_step for o in outer)
-            )
+            near = Extent(bank, start, run.size + sum((o.size - 1) * o.buffer_step for o in outer))
             offset = memory - addresses[piece.source]
             content = Content(piece.source, offset, (planes.memory_step, runs.memory_step))
             read, written = (far, near) if kind is Load else (near, far)

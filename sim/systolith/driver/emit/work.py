@@ -1,11 +1,12 @@
 """Unrolls one step of a schedule, block by block, into commands."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from systolith.driver.allocation import aligned
 from systolith.driver.emit.epilogue import drain_fields
+from systolith.driver.emit.hazards import MEMORY, Extent
 from systolith.driver.emit.packing import (
     Part,
     has_small_records,
@@ -17,7 +18,7 @@ from systolith.driver.emit.staging import Stager
 from systolith.driver.emit.stream import Stream
 from systolith.driver.emit.transfers import Patch
 from systolith.driver.emit.weights import WeightStream
-from systolith.driver.lower.kernels import scaled
+from systolith.driver.lower.kernels import MatMul, scaled
 from systolith.driver.mapping import Walk, ceil_div, even_pieces, packing_pitch
 from systolith.driver.program import Content
 from systolith.driver.schedule.problem import extent
@@ -25,7 +26,6 @@ from systolith.driver.schedule.steps import Region, Work
 from systolith.driver.timing import cost
 from systolith_hw.config import TABLE_BYTES, Config
 from systolith_hw.isa import POSITION_BITS, Compute, Drain
-from systolith_model.graph import Array
 
 Block = tuple[range, ...]
 """One image, and some of its output rows and columns."""
@@ -52,8 +52,8 @@ class Unroller:
         self.geometry = work.kernel.geometry
         self.arithmetic = drain_fields(work.kernel.epilogue)
         self.small_records = has_small_records(work.kernel)
-        self.packers: dict[range, Callable[[Array], bytes]] = {}
-        """For each blob in memory, how to make it from the kernel's weights."""
+        self._borrowed: list[Extent] = []
+        """The memory from which the next COMPUTE's weights came, if other tensors may reuse it."""
 
     def run(self) -> None:
         rounds = [*self._rounds()]
@@ -109,23 +109,37 @@ class Unroller:
         table = kernel.epilogue.table if last and not chunk.start else None
         head = b"" if table is None else table.tobytes()
 
-        def pack(weights: Array) -> bytes:
-            records = b""
+        def pack() -> bytes:
+            weights, records = kernel.weights, b""
             if last and kernel.epilogue.blocks:
                 multipliers = kernel.epilogue.blocks.multipliers[:, blocks.start : blocks.stop]
                 records = pack_multipliers(config, multipliers, columns, chunk)
             elif last:
                 records = pack_records(config, kernel, weights, columns, chunk, small)
+            if isinstance(kernel, MatMul):
+                return head + records
             return head + records + pack_tiles(config, kernel, weights, columns, chunk, part, walk)
 
         key = (kernel, chunk, part)
-        positions = self.weights.fetch(key, partial(pack, kernel.weights))
-        self.packers[self.weights.blobs[key]] = pack
+        positions = self.weights.fetch(key, self.weights.place(key, pack))
+        if isinstance(kernel, MatMul):
+            return positions, self._fetch_tiles(kernel, chunk, part)
         full, rest = divmod(len(self._channels(chunk)), columns.channels)
         lines = full * cost.record_lines(config, columns.channels, len(blocks), small=small)
         lines += bool(rest) * cost.record_lines(config, rest, len(blocks), small=small)
         header = len(head) + last * lines * config.line_bytes
         return positions[:header], positions[header:]
+
+    def _fetch_tiles(self, kernel: MatMul, chunk: range, part: Part) -> range:
+        """From the tensor into which a sweep has copied them."""
+        config, (_, outputs, inputs) = self.config, kernel.matrices.view.shape
+        down, along = ceil_div(outputs, config.lanes), ceil_div(inputs, config.rows)
+        first = (kernel.batch * down + chunk.start) * along + part.channels.start // config.rows
+        start = self.stager.addresses[kernel.matrices.tiles] + first * config.tile_bytes
+        size = len(chunk) * ceil_div(len(part.channels), config.rows) * config.tile_bytes
+        lines = range(start - start % config.line_bytes, aligned(start + size, config.line_bytes))
+        self._borrowed = [Extent(MEMORY, lines.start, len(lines))]
+        return self.weights.fetch((kernel, lines), lines)[start - lines.start :]
 
     def _shared(self, chunk: range) -> range:
         """The chunk whose weights and records this one uses."""
@@ -201,7 +215,7 @@ class Unroller:
             two_lines=walk.depthwise and config.two_line_pitch(patch.line_step) == patch.line_step,
         )
         reads = [patch.extent(len(rows), len(pixels), len(channels)), *self.weights.extents(tiles)]
-        self.stream.append(command, reads=reads)
+        self.stream.append(command, reads + self._borrowed)
         return command
 
     def _drain(

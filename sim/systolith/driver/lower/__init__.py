@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
+
 from systolith.driver.lower.kernels import Layer
 from systolith.driver.lower.layers import Layering
 from systolith.driver.lower.partition import Partition
+from systolith.driver.lower.vector.layers import VectorLayer
 from systolith_model.graph import Array, Graph, Node, TensorType
 
 
@@ -14,7 +17,7 @@ from systolith_model.graph import Array, Graph, Node, TensorType
 class Stage:
     """The layers of one segment."""
 
-    layers: list[Layer]
+    layers: list[Layer | VectorLayer]
     outputs: Mapping[str, str]
     """What must be in memory at its end: each tensor, and the layer output that has its bytes."""
 
@@ -24,6 +27,7 @@ class Lowered:
     steps: list[Stage | Node]
     constants: Mapping[str, Array]
     types: Mapping[str, TensorType]
+    """Of the graph's tensors, and of those that lowering has added."""
 
     def size(self, tensor: str) -> int:
         return prod(self.types[tensor].shape) * self.types[tensor].dtype.itemsize
@@ -35,28 +39,35 @@ def lower(graph: Graph, *, observe: bool = False, fuse: bool = True) -> Lowered:
     partition = Partition(graph)
     layering = Layering(graph, partition, fuse=fuse)
     stages = [
-        layering.layers(nodes) if accelerated else nodes
+        Stage(layering.layers(nodes), {}) if accelerated else nodes
         for accelerated, nodes in partition.stages()
     ]
-    wanted = set(partition.host_reads)
+    wanted = partition.host_reads | (graph.tensors.keys() if observe else set())
+    types = {name: TensorType(x.shape, x.dtype) for name, x in layering.constants.items()}
     steps: list[Stage | Node] = []
     for stage in reversed(stages):
-        if layers := [step for step in stage if isinstance(step, Layer)]:
-            made = dict.fromkeys(layer.output for layer in layers)
-            outputs = {name: name for name in made if observe or name in wanted}
+        if not isinstance(stage, Stage):
+            steps += reversed(stage)
+        elif layers := stage.layers:
+            made = dict.fromkeys(name for layer in layers for name in layer.outputs)
+            outputs = {name: name for name in made if name in wanted}
             outputs |= {name: source for name, source in layering.aliases.items() if source in made}
             steps.append(Stage(layers, outputs))
             wanted.update(name for layer in layers for v in layer.views for name in v.sources)
-        steps += [step for step in reversed(stage) if isinstance(step, Node)]
-    types = {name: tensor.type for name, tensor in graph.tensors.items()}
-    types |= {name: TensorType(x.shape, x.dtype) for name, x in layering.constants.items()}
+            types |= {
+                name: TensorType(shape, np.dtype(f"i{element.size}"))
+                for layer in layers
+                if isinstance(layer, VectorLayer)
+                for (name, element), shape in layer.results.items()
+            }
+    types |= {name: tensor.type for name, tensor in graph.tensors.items()}
     lowered = Lowered(steps[::-1], layering.constants, types)
     verify(graph, lowered)
     return lowered
 
 
 def verify(graph: Graph, lowered: Lowered) -> None:
-    """Each step reads only what exists by then, and a layer's kernels fill its output."""
+    """Each step reads only what exists by then, and a layer fills its outputs."""
     stored = {*graph.inputs, *lowered.constants}
     for step in lowered.steps:
         if isinstance(step, Node):
@@ -65,10 +76,11 @@ def verify(graph: Graph, lowered: Lowered) -> None:
             continue
         made: set[str] = set()
         for layer in step.layers:
-            for name in (name for view in layer.views for name in view.sources):
-                assert name in made or name in stored, f"{layer.node.name!r} cannot read {name!r}"
-            filled = sum(prod(map(len, x.box)) * x.geometry.output_bytes for x in layer.kernels)
-            assert filled == prod(layer.shape) == lowered.size(layer.output), layer.node.name
-            made.add(layer.output)
+            for part in layer.passes if isinstance(layer, VectorLayer) else [layer]:
+                for name in (name for view in part.views for name in view.sources):
+                    assert name in made or name in stored, f"{layer.name!r} cannot read {name!r}"
+                for name, size in part.sizes.items():
+                    assert size == lowered.size(name), f"{layer.name!r} does not fill {name!r}"
+                    made.add(name)
         stored.update(step.outputs)
     assert stored >= {*graph.outputs}, "an output of the graph is never stored"

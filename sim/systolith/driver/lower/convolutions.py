@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from systolith.driver.lower.kernels import Blocks, Clamp, Conv, Epilogue, MatMul, Pair, whole
+from systolith.driver.lower.kernels import (
+    Blocks,
+    Clamp,
+    Conv,
+    Epilogue,
+    MatMul,
+    Matrices,
+    Pair,
+    whole,
+)
 from systolith.driver.lower.views import View
 from systolith_hw.isa import Output
 from systolith_model import operators as ops
@@ -23,15 +32,10 @@ class Operands(NamedTuple):
     tensors: Sequence[Tensor]
     view: Callable[[int], View]
     """An input by its position, as an image of bytes."""
+    matrices: Callable[[int], Matrices]
+    """The same for the right-hand side of a matrix product, as weights."""
     shape: Shape
     """The output as an image."""
-
-
-def identity(source: View) -> Conv:
-    """Passes each value through a weight of one."""
-    channels = source.shape[3]
-    ones = np.ones((channels, 1, 1, 1), np.int8)
-    return Conv(source=source, box=whole(source.shape), weights=ones, groups=channels)
 
 
 def requantizing(requantize: ops.Requantize | None, bias: Array | int = 0) -> Epilogue:
@@ -98,53 +102,17 @@ def block_scaled(operator: ops.BlockFullyConnected, operands: Operands) -> Itera
 
 def matmul(operator: ops.IntMatMul, operands: Operands) -> Iterator[MatMul]:
     _, batch, rows, columns = operands.shape
-    source, zero_point = operands.view(0), operator.b_zero_point
+    source, matrices = operands.view(0), operands.matrices(1)
     for index in range(batch):
-
-        def weights_from(tensor: Array, index: int = index) -> Array:
-            return np.asarray(tensor[index].T[:, None, None, :].astype(np.int16) - zero_point)
-
         yield MatMul(
             source=source.taken(1, index, 1, 1),
             box=(range(1), range(index, index + 1), range(rows), range(columns)),
             weights=np.zeros((columns, 1, 1, source.shape[3]), np.int8),
             int8=True,
-            nine_bits=zero_point != 0,
-            zero_point=operator.a_zero_point,
             epilogue=_RAW,
-            tensor=operands.node.inputs[1],
-            weights_from=weights_from,
+            matrices=matrices,
+            batch=index,
         )
-
-
-def constant_side(inputs: Sequence[Tensor]) -> int | None:
-    """Which factor of a product is a constant with one value for each channel of the other."""
-    for side in (1, 0):
-        factors, source = inputs[side], inputs[1 - side]
-        if (
-            factors.data is not None
-            and len(factors.shape) <= len(source.shape)
-            and factors.shape[-1:] == source.shape[-1:] == (factors.data.size,)
-        ):
-            return side
-    return None
-
-
-def channel_product(operator: ops.IntMul, operands: Operands) -> Iterator[Conv]:
-    """A 1x1 depthwise convolution."""
-    side = constant_side(operands.tensors)
-    assert side is not None
-    factors = np.asarray(operands.tensors[side].data)
-    zero_points = (operator.left_zero_point, operator.right_zero_point)
-    layer = ops.IntConv2d(
-        factors.reshape(-1, 1, 1, 1),
-        8,
-        np.zeros(factors.size, np.int32),
-        input_zero_point=zero_points[1 - side],
-        weight_zero_point=zero_points[side],
-        requantize=operator.requantize,
-    )
-    yield _weighted(layer, operands.view(1 - side), operands.shape, groups=factors.size)
 
 
 def _pooling(

@@ -1,16 +1,16 @@
-"""The operators that the requantizers compute: fused into a kernel, or after a copy."""
+"""The operators that the requantizers compute as they finish a kernel's sums."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from systolith.driver.lower.additions import weighted
-from systolith.driver.lower.convolutions import Operands, clamp_of, identity, requantizing
-from systolith.driver.lower.kernels import Addition, Conv, Scaling, whole
+from systolith.driver.lower.convolutions import clamp_of, requantizing
+from systolith.driver.lower.kernels import Addition, Conv, Epilogue, Scaling
 from systolith.driver.lower.views import View
-from systolith_hw.isa import ADD_LEFT_SHIFT, Output
+from systolith_hw.isa import ADD_LEFT_SHIFT, Output, Route
 from systolith_model import operators as ops
+from systolith_model.graph import Operator
 
 
 def with_table(kernel: Conv, operator: ops.Lookup | ops.Clamp) -> Conv:
@@ -55,26 +55,21 @@ def addend_scaling(addend: ops.Addend, left_shift: int) -> Scaling | None:
     return None
 
 
-def rescale(operator: ops.Rescale, operands: Operands) -> Iterator[Conv]:
-    source, shape = operands.view(0), operands.shape
-    if source.shape == shape:
-        epilogue = requantizing(operator.requantize)
-        yield replace(identity(source), zero_point=operator.input_zero_point, epilogue=epilogue)
-        return
-    # The array cannot carry int32. It paces the drain with zeros while the drain reads the input.
-    epilogue = requantizing(operator.requantize, -operator.input_zero_point)
-    yield Conv(
-        source=source.taken(3, 0, 1, 1),
-        box=whole(shape),
-        weights=np.zeros((shape[3], 1, 1, 1), np.int8),
-        epilogue=replace(epilogue, mode=Output.RESCALE, operand=source),
-    )
+def with_rescale(kernel: Conv, operator: ops.Rescale) -> Conv:
+    bias = kernel.epilogue.bias - operator.input_zero_point
+    return replace(kernel, epilogue=requantizing(operator.requantize, bias))
 
 
-def add(operator: ops.IntAdd, operands: Operands) -> Iterator[Conv]:
-    left, right = (operands.view(side).broadcast(operands.shape) for side in range(2))
-    yield with_addition(identity(left), operator, right)
-
-
-def look_up(operator: ops.Lookup | ops.Clamp, operands: Operands) -> Iterator[Conv]:
-    yield with_table(identity(operands.view(0)), operator)
+def can_take(epilogue: Epilogue, operator: Operator, side: int) -> bool:
+    """Whether DRAIN can also do this operator, whose input number `side` is the kernel's output."""
+    match operator:
+        case ops.Lookup() | ops.Clamp():
+            return epilogue.table is None and epilogue.mode in (Output.QUANTIZE, Output.ADD)
+        case ops.Rescale():
+            return epilogue.route == Route.RAW and operator.dtype == np.int8
+        case ops.IntAdd(left=left, right=right, left_shift=shift):
+            scalable = all(addend_scaling(addend, shift) for addend in (left, right))
+            in_order = not (side and operator.subtract)
+            plain = epilogue.mode == Output.QUANTIZE and operator.requantize.uniform
+            return plain and scalable and in_order
+    return False

@@ -1,8 +1,8 @@
 """Kernels: the work of a layer in the accelerator's terms, before it is tiled."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -76,7 +76,7 @@ class Epilogue:
     addition: Addition | WeightedAddition | None = None
     blocks: Blocks | None = None
     operand: View | None = None
-    """The other input of an addition or the input of a rescale, shaped as the layer's output. Or
+    """The other input of an addition, shaped as the layer's output. Or
     the factors, with the blocks in place of the channels."""
 
     @property
@@ -118,7 +118,7 @@ class Geometry(NamedTuple):
         """The bytes of a pixel's operand that these output channels need."""
         if self.route == Route.BLOCKS:
             return range(self.factors)
-        return scaled(channels, 4 if self.route == Route.RESCALE else 1)
+        return channels
 
     @property
     def channelwise(self) -> bool:
@@ -205,12 +205,23 @@ class Conv:
         return part.with_epilogue(blocks=blocks, **parameters)
 
 
+class Matrices(NamedTuple):
+    """Weights that are a tensor of the run."""
+
+    view: View
+    """[batch, output channels, inputs], in one piece and with contiguous rows."""
+    tiles: str
+    """The tensor into which they are copied as weight tiles."""
+    zeros: str
+    """A constant row with which those are padded."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MatMul(Conv):
-    """Its weights are a tensor of the run, which the host packs. Until then they are zeros."""
+    """Its weights are matrix `batch` of a tensor of the run. `weights` gives only their shape."""
 
-    tensor: str
-    weights_from: Callable[[Array], Array]
+    matrices: Matrices
+    batch: int
 
     def _is_uniform(self) -> bool:
         return False
@@ -228,6 +239,25 @@ class Layer:
     fused: list[str] = field(default_factory=list)
 
     @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.output]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The bytes of its output that its kernels fill."""
+        boxes = (prod(map(len, x.box)) * x.geometry.output_bytes for x in self.kernels)
+        return {self.output: sum(boxes)}
+
+    @property
+    def matrices(self) -> Matrices | None:
+        """Its weights, if they are a tensor of the run."""
+        return first.matrices if isinstance(first := self.kernels[0], MatMul) else None
+
+    @property
     def image(self) -> View:
         return View.of(self.output, self.shape)
 
@@ -235,7 +265,8 @@ class Layer:
     def views(self) -> list[View]:
         """All that it reads."""
         pairs = ((kernel.source, kernel.epilogue.operand) for kernel in self.kernels)
-        return [view for pair in pairs for view in pair if view]
+        weights = [self.matrices.view] if self.matrices else []
+        return [view for pair in pairs for view in pair if view] + weights
 
 
 def whole(shape: Shape) -> Box:

@@ -31,15 +31,15 @@ def dense_strides(shape: Shape) -> Shape:
 
 @dataclass(frozen=True)
 class View:
-    """A tensor of bytes, each of which lies in exactly one piece."""
+    """A tensor whose elements each lie in exactly one piece. The array's elements are bytes."""
 
     shape: Shape
     pieces: tuple[Piece, ...]
 
     @classmethod
-    def of(cls, source: str, shape: Shape, strides: Shape | None = None, offset: int = 0) -> Self:
-        strides = dense_strides(shape) if strides is None else strides
-        spans = (Span(0, 1, size, stride) for size, stride in zip(shape, strides, strict=True))
+    def of(cls, source: str, shape: Shape, itemsize: int = 1, offset: int = 0) -> Self:
+        axes = zip(shape, dense_strides(shape), strict=True)
+        spans = (Span(0, 1, size, stride * itemsize) for size, stride in axes)
         return cls(shape, (Piece(source, offset, tuple(spans)),))
 
     @classmethod
@@ -64,11 +64,32 @@ class View:
         ends = [(x.shape, x.strides, x.pieces[0][:2]) for x in (self, other)]
         return ends[0] == ends[1] and self.strides is not None
 
+    def dense_source(self, itemsize: int) -> str | None:
+        """The tensor whose first elements these are, in their order."""
+        source = self.pieces[0].source
+        flat = (prod(self.shape),)
+        same = self.reshaped(flat) == View.of(source, flat, itemsize).reshaped(flat)
+        return source if same else None
+
+    def has_rows(self, itemsize: int) -> bool:
+        """Whether its last axis is contiguous in every piece."""
+        spans = (span for piece in self.pieces for span in piece.spans[-1:])
+        return all(x.size == 1 or (x.step, x.stride) == (1, itemsize) for x in spans)
+
+    def repeats_along(self, axis: int) -> bool:
+        """Whether it is the same at every index of the axis."""
+        spans = (piece.spans[axis] for piece in self.pieces)
+        return all(x.size == self.shape[axis] and (x.size == 1 or not x.stride) for x in spans)
+
     def reshaped(self, shape: Shape) -> "View | None":
-        """None if the view's bytes are not contiguous."""
-        if self.strides != dense_strides(self.shape):
-            return None
-        return View.of(self.pieces[0].source, shape, offset=self.pieces[0].offset)
+        """None if axes that are merged or split have gaps, or are shared by several pieces."""
+        pieces = []
+        for piece in self.pieces:
+            old = [pair for pair in zip(self.shape, piece.spans, strict=True) if pair[0] > 1]
+            if (spans := _reshaped(old, shape)) is None:
+                return None
+            pieces.append(piece._replace(spans=spans))
+        return View(shape, tuple(pieces))
 
     def transposed(self, permutation: Sequence[int]) -> "View":
         pieces = (p._replace(spans=tuple(p.spans[a] for a in permutation)) for p in self.pieces)
@@ -123,6 +144,29 @@ class View:
             for first, period, start, step, size in _progressions(indices)
         ]
         return View.joined((*self.shape[:axis], len(indices), *self.shape[axis + 1 :]), parts)
+
+
+def _reshaped(old: list[tuple[int, Span]], shape: Shape) -> tuple[Span, ...] | None:
+    """`old` has the size and the span of each axis that is longer than 1. It is used up from the
+    inside, and an axis of which a new one takes only a part leaves the rest."""
+    spans = []
+    for size in reversed(shape):
+        if size == 1:
+            spans.append(Span(0, 1, 1, 0))
+            continue
+        have, span = old.pop()
+        while have % size:
+            more, outer = old.pop()
+            if (span.size, outer.size, outer.stride) != (have, more, span.stride * have):
+                return None
+            have, span = have * more, Span(0, 1, have * more, span.stride)
+        if have > size:
+            if span.size != have:
+                return None
+            old.append((have // size, Span(0, 1, have // size, span.stride * size)))
+            span = Span(0, 1, size, span.stride)
+        spans.append(span)
+    return tuple(reversed(spans))
 
 
 def _intersect(span: Span, start: int, step: int, size: int) -> tuple[int, Span] | None:

@@ -5,6 +5,7 @@ from math import prod
 
 from systolith.device import Memory
 from systolith.driver.lower import Stage
+from systolith.driver.lower.kernels import Layer
 from systolith.driver.schedule.search import Search
 from systolith.driver.schedule.steps import Group, Region, Work
 from systolith_hw.config import Config
@@ -25,6 +26,7 @@ def verify(stage: Stage, groups: Sequence[Group], config: Config) -> None:
         made[work.layer] += prod(map(len, box))
         if isinstance(region := work.output_place, Region):
             first, last = (region.at([axis[end] for axis in box]) for end in (0, -1))
-            assert 0 <= first <= last < config.bank_bytes, stage.layers[work.layer].node.name
+            assert 0 <= first <= last < config.bank_bytes, stage.layers[work.layer].name
     for layer, size in zip(stage.layers, made, strict=True):
-        assert size >= prod(layer.shape), f"{layer.node.name!r} is not made whole"
+        if isinstance(layer, Layer):
+            assert size >= prod(layer.shape), f"{layer.name!r} is not made whole"

@@ -1,13 +1,16 @@
 """Which whole tensors stay on chip from one group of layers to the next, and where."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
 
 from systolith.driver.allocation import aligned, gaps
 from systolith.driver.lower import Stage
+from systolith.driver.lower.kernels import Layer
+from systolith.driver.lower.vector.layers import VectorLayer
 from systolith.driver.lower.views import View
 from systolith.driver.schedule.steps import Area, Region
 from systolith_hw.config import BUS_BYTES, Config
@@ -24,6 +27,11 @@ class Resident(NamedTuple):
     last_use: int
 
 
+def uses_vector(layer: Layer | VectorLayer) -> bool:
+    """Whether it has sweeps."""
+    return isinstance(layer, VectorLayer) or layer.matrices is not None
+
+
 class Readers:
     """Who reads each layer's output."""
 
@@ -34,13 +42,24 @@ class Readers:
             for view in layer.views:
                 for name in view.sources:
                     self._reads[name].append((index, view))
+        self._barriers = [index for index, layer in enumerate(stage.layers) if uses_vector(layer)]
+
+    def after(self, layer: int) -> set[str]:
+        """Its outputs that the host or a later layer reads."""
+        return {
+            name
+            for name in self._layers[layer].outputs
+            if name in self._wanted or any(index > layer for index, _ in self._reads[name])
+        }
 
     def of(self, layer: int) -> list[tuple[int, View]]:
         return self._reads[self._layers[layer].output]
 
     def in_place(self, layer: int) -> list[tuple[int, View]]:
-        """Those that could read it on chip: soon enough, and through one strided piece."""
-        soon = layer + LONGEST_WAIT
+        """Those that could read it on chip: soon enough, through one strided piece, and before the
+        vector unit takes over the buffer."""
+        barriers = self._barriers[bisect_right(self._barriers, layer) :][:1]
+        soon = min([layer + LONGEST_WAIT, *(barrier - 1 for barrier in barriers)])
         return [(index, view) for index, view in self.of(layer) if index <= soon and view.strides]
 
     def need_memory(self, layer: int, on_chip: int) -> bool:
@@ -55,6 +74,8 @@ class Scratchpad:
     config: Config
     tensors: Mapping[str, Resident] = field(default_factory=dict)
     bank: int = 0
+    lent: range = range(0)
+    """Of bank 1, to the vector unit, so that it can work beside the array."""
 
     def region(self, view: View) -> Region | None:
         """Where a view can be read or written in place."""
@@ -69,7 +90,8 @@ class Scratchpad:
         return Region(bank, addresses.start, steps) if view.equals(image) else None
 
     def taken(self, bank: int) -> list[range]:
-        return [x.area.addresses for x in self.tensors.values() if x.area.bank == bank]
+        areas = (*(x.area for x in self.tensors.values()), Area(1, self.lent))
+        return [area.addresses for area in areas if area.bank == bank and area.addresses]
 
     def staging(self, bank: int) -> Area:
         return Area(bank, self._widest(self.taken(bank)))
@@ -83,7 +105,7 @@ class Scratchpad:
     def before(self, layer: int) -> "Scratchpad":
         """Without the tensors that only earlier layers read."""
         tensors = {name: x for name, x in self.tensors.items() if x.last_use >= layer}
-        return Scratchpad(self.config, tensors, self.bank)
+        return replace(self, tensors=tensors)
 
     def keeping(self, image: View, pitch: int, bank: int, last_use: int) -> "Scratchpad | None":
         """With one more tensor, placed so that the most is left for staging."""
@@ -99,7 +121,7 @@ class Scratchpad:
             return None
         best = max(places, key=lambda place: len(self._widest([*used, place])))
         resident = Resident(Area(bank, best), image, pitch, last_use)
-        return Scratchpad(config, {**self.tensors, image.sources[0]: resident}, self.bank)
+        return replace(self, tensors={**self.tensors, image.sources[0]: resident})
 
     def _widest(self, used: Collection[range]) -> range:
         return max(gaps(used, self.config.bank_bytes), key=len, default=range(0))

@@ -4,7 +4,7 @@ This is a shortest path. A point is a place between two layers, with the tensors
 there, and an edge is one layer or a chain. Chains are short, so the time is linear in the layers.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf, prod
@@ -12,13 +12,18 @@ from typing import NamedTuple
 
 from systolith.device import Memory
 from systolith.driver.lower import Stage
+from systolith.driver.lower.kernels import Layer
+from systolith.driver.lower.vector.layers import VectorLayer
+from systolith.driver.lower.vector.passes import Pass
 from systolith.driver.schedule.chain import Chain, link_up
 from systolith.driver.schedule.depth_first import chain_group, plan_chain
 from systolith.driver.schedule.regions import Regions
 from systolith.driver.schedule.residency import Readers, Scratchpad
+from systolith.driver.schedule.sharing import Sharing
 from systolith.driver.schedule.splitting import split
 from systolith.driver.schedule.steps import Group
 from systolith.driver.schedule.tiling import best_pitch
+from systolith.driver.schedule.vector import describe, packing, plan_sweeps, sweep_cycles
 from systolith.driver.schedule.whole_layer import plan_layer
 from systolith_hw.config import Config
 
@@ -41,22 +46,44 @@ class _Point(NamedTuple):
 
 class Search:
     def __init__(self, stage: Stage, config: Config, memory: Memory) -> None:
-        self._layers, self._config, self._memory = stage.layers, config, memory
-        self._readers = Readers(stage)
-        self._kernels = [
-            [part for kernel in layer.kernels for part in split(kernel, config)]
-            for layer in stage.layers
-        ]
-        self._points = [[_Point(0, Scratchpad(config))]]
+        self._config, self._memory, self._readers = config, memory, Readers(stage)
+        self._all = stage.layers
+        self._layers = {n: x for n, x in enumerate(stage.layers) if isinstance(x, Layer)}
+        self._kernels = {
+            index: [part for kernel in layer.kernels for part in split(kernel, config)]
+            for index, layer in self._layers.items()
+        }
+        self._sharing = Sharing(stage.layers, config)
+        self._points = [[_Point(0, self._sharing.empty(0))]]
 
     def groups(self) -> list[Group]:
-        for last in range(len(self._layers)):
-            self._points.append(self._reach(last))
+        for last, layer in enumerate(self._all):
+            if isinstance(layer, VectorLayer):
+                group, start = self._sweeps(last, layer.passes), self._points[last][0]
+                pad, made = self._sharing.empty(last + 1), partial(replace, group)
+                self._points.append([_Point(start.cycles + group.cycles, pad, start, made)])
+            else:
+                self._points.append(self._reach(last))
         groups, point = [], self._points[-1][0]
         while point.previous and point.group:
             groups.append(point.group())
             point = point.previous
         return groups[::-1]
+
+    def _sweeps(self, index: int, passes: Sequence[Pass]) -> Group:
+        config, area = self._config, self._sharing.area(index)
+        wanted = self._readers.after(index) if index not in self._layers else passes[0].sizes
+        sweeps = list(plan_sweeps(index, passes, wanted, area, config))
+        cycles = sum(sweep_cycles(sweep, config, self._memory) for sweep in sweeps)
+        return Group(range(index, index + 1), sweeps, [describe(sweeps)], cycles)
+
+    def _whole(self, index: int, pad: Scratchpad, stored: bool) -> Group | None:
+        layer, beside = self._layers[index], self._sharing.beside(index)
+        group = plan_layer(index, layer, self._kernels[index], pad, self._memory, stored, beside)
+        if group and layer.matrices:
+            first = self._sweeps(index, [packing(layer.matrices, self._config)])
+            return replace(group, steps=[*first.steps, *group.steps])
+        return group
 
     def _reach(self, last: int) -> list[_Point]:
         """The best ways to the end of a layer, one for each set of tensors on chip."""
@@ -77,8 +104,7 @@ class Search:
 
         for start in self._points[last]:
             for pad, stored in self._residencies(start.pad, last, last):
-                layer, kernels = self._layers[last], self._kernels[last]
-                if group := plan_layer(last, layer, kernels, pad, self._memory, stored):
+                if group := self._whole(last, pad, stored):
                     offer(start, group.cycles, pad, partial(replace, group))
 
         for first, chain in self._chains(last):
@@ -107,8 +133,12 @@ class Search:
     def _chains(self, last: int) -> Iterator[tuple[int, Chain]]:
         """Each with the index of its first layer."""
         for first in range(last - 1, max(-1, last - LONGEST_CHAIN), -1):
-            layers = slice(first, last + 1)
-            chain = link_up(self._layers[layers], self._kernels[layers])
+            if first not in self._layers:
+                return
+            layers = range(first, last + 1)
+            chain = link_up(
+                [*map(self._layers.__getitem__, layers)], [*map(self._kernels.__getitem__, layers)]
+            )
             if self._is_small(first) or chain is None:
                 return
             yield first, chain

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from systolith.driver.lower.kernels import Box, Conv
+from systolith.driver.lower.kernels import Box, Conv, MatMul
 from systolith.driver.lower.views import View
 from systolith.driver.schedule.problem import Tiling
+from systolith.driver.schedule.sweeps import Sweep
 from systolith_model.graph import Shape
 
 
@@ -51,7 +52,8 @@ class Work:
     def loads(self) -> list[View]:
         kernel = self.kernel
         pairs = ((kernel.source, self.source_place), (kernel.operand, self.operand_place))
-        return [view for view, place in pairs if view and isinstance(place, Area)]
+        tiles = [View.of(kernel.matrices.tiles, ())] if isinstance(kernel, MatMul) else []
+        return [view for view, place in pairs if view and isinstance(place, Area)] + tiles
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Fill:
         return [self.view]
 
 
-Step = Work | Fill
+Step = Work | Fill | Sweep
 
 
 @dataclass(frozen=True)
@@ -81,3 +83,9 @@ class Group:
     """Each layer's schedule, in a sentence."""
     cycles: float
     """As the search priced them."""
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each tensor that its sweeps make."""
+        passes = (x for step in self.steps if isinstance(step, Sweep) for x in step.plan.passes)
+        return {name: size for each in passes for name, size in each.sizes.items()}

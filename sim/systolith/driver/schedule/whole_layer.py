@@ -1,20 +1,30 @@
 """Runs one layer from start to end, with whatever is not on chip staged block by block."""
 
 from collections.abc import Sequence
+from math import inf
 
 from systolith.device import Memory
-from systolith.driver.lower.kernels import Conv, Layer, whole
-from systolith.driver.schedule.problem import Layout, Problem
+from systolith.driver.lower.kernels import Box, Conv, Layer, whole
+from systolith.driver.mapping import ceil_div, even_pieces
+from systolith.driver.schedule.problem import Layout, Problem, Tiling
 from systolith.driver.schedule.residency import Scratchpad
 from systolith.driver.schedule.steps import Group, Work
 from systolith.driver.schedule.tiling import choose_tiling
 
+_STRIPES = (1, 2, 3, 4, 6)
+
 
 def plan_layer(
-    index: int, layer: Layer, kernels: Sequence[Conv], pad: Scratchpad, memory: Memory, stored: bool
+    index: int,
+    layer: Layer,
+    kernels: Sequence[Conv],
+    pad: Scratchpad,
+    memory: Memory,
+    stored: bool,
+    beside: float,
 ) -> Group | None:
     """Inputs are staged in `pad.bank`, and outputs and operands in the other. None if they
-    have no room."""
+    have no room. `beside` are the cycles of the vector unit just before and after it."""
     inputs, outputs = pad.staging(pad.bank), pad.staging(1 - pad.bank)
     steps, cycles = [], 0.0
     for kernel in kernels:
@@ -32,13 +42,29 @@ def plan_layer(
             input_bytes=0 if source else len(inputs.addresses),
             output_bytes=len(outputs.addresses) if operand is outputs or not kept else 0,
         )
-        if not (found := choose_tiling(problem)):
+        if not (found := _in_stripes(problem, beside if len(kernels) == 1 else 0)):
             return None
-        tiling, price = found
+        tiling, price, stripes = found
         places = (source or inputs, operand, kept or outputs)
-        steps.append(Work(index, kernel, tiling, whole(kernel.geometry.size), output, *places))
-        cycles += price.cycles
+        steps += [Work(index, kernel, tiling, pixels, output, *places) for pixels in stripes]
+        cycles += price
     words = [word for word, region in (("input", source), ("output", kept)) if region]
     on_chip = f"; {' and '.join(words)} on chip" if words else ""
     description = tiling.describe(kernel.geometry) + on_chip
     return Group(range(index, index + 1), steps, [description], cycles)
+
+
+def _in_stripes(problem: Problem, beside: float) -> tuple[Tiling, float, list[Box]] | None:
+    """Each stripe of pixels is finished before the next, so that the vector unit can work on all
+    the others meanwhile. That may take more fetches of the weights."""
+    size, best, least = problem.kernel.size, None, inf
+    axis = next((axis for axis, length in enumerate(size) if length > 1), 0)
+    for count in (x for x in _STRIPES if x == 1 or (beside and x <= size[axis])):
+        stripe = (*size[:axis], ceil_div(size[axis], count), *size[axis + 1 :])
+        if found := choose_tiling(problem._replace(kernel=problem.kernel._replace(size=stripe))):
+            tiling, cycles = found[0], found[1].cycles * size[axis] / stripe[axis]
+            if cycles + beside / count < least:
+                box, pieces = whole(size), even_pieces(range(size[axis]), count)
+                stripes = [(*box[:axis], piece, *box[axis + 1 :]) for piece in pieces]
+                best, least = (tiling, cycles, stripes), cycles + beside / count
+    return best

@@ -78,7 +78,7 @@ def _check(bench: Bench, dice: Dice, graph: Graph, *, audited: bool) -> None:
     for segment in program.segments:
         bench.bins["graph.several_layers"] += len(segment.layers) > 1
         bench.bins["graph.chained"] += len(segment.turns) > len(segment.layers)
-        bench.bins["graph.late_weights"] += bool(segment.late_weights)
+        bench.bins["graph.matmul"] += any(layer.op == "matmul" for layer in segment.layers)
         bench.bins["graph.fused"] += any(layer.fused for layer in segment.layers)
     layers = [layer for segment in program.segments for layer in segment.layers]
     accelerated = {name for layer in layers for name in (layer.name, *layer.fused)}

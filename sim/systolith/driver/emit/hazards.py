@@ -1,0 +1,65 @@
+"""Which earlier commands each command must wait for, from the bytes that they touch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from systolith.driver.allocation import ALIGNMENT
+from systolith.driver.program import Content
+from systolith_hw.config import BUS_BYTES
+from systolith_hw.isa import Command
+
+MEMORY, WEIGHT_RING = 2, 3
+"""Address spaces, after the two banks."""
+_GRANULES = (BUS_BYTES, BUS_BYTES, ALIGNMENT, BUS_BYTES)
+
+
+class Extent(NamedTuple):
+    space: int
+    start: int
+    size: int
+
+    @property
+    def cells(self) -> slice:
+        granule = _GRANULES[self.space]
+        return slice(self.start // granule, -(-(self.start + self.size) // granule))
+
+
+class Entry(NamedTuple):
+    command: Command
+    owner: int
+    """The index of its layer."""
+    content: Content | None
+    reads: Sequence[Extent]
+    writes: Sequence[Extent]
+    beside: bool
+    """It is the vector unit's work, or a transfer for that, which may run beside the array's."""
+
+
+def needs_of(
+    entries: Iterable[Entry], queues: Iterable[int | None], count: int, sizes: Sequence[int]
+) -> Iterator[list[int]]:
+    """For each entry, how many commands of each of `count` queues must be done before it starts.
+
+    `queues` has each entry's own queue, or None if nothing can wait for it. A queue keeps its own
+    order, and so does AXI for one ID. `sizes` are those of the address spaces.
+    """
+    # For each granule and each queue, the number of its last command to read, and to write, it.
+    shapes = [(count, size // granule) for size, granule in zip(sizes, _GRANULES, strict=True)]
+    readers, writers = ([np.zeros(shape, np.int32) for shape in shapes] for _ in range(2))
+    issued = [0] * count
+    for entry, queue in zip(entries, queues, strict=True):
+        read, written = ([(x.space, x.cells) for x in each] for each in (entry.reads, entry.writes))
+        hazards = [writers[space][:, cells] for space, cells in (*read, *written)]
+        hazards += [readers[space][:, cells] for space, cells in written]
+        needs = np.zeros(count, np.int32)
+        for hazard in hazards:
+            np.maximum(needs, hazard.max(axis=1, initial=0), out=needs)
+        if queue is not None:
+            issued[queue] += 1
+            for table, touched in ((readers, read), (writers, written)):
+                for space, cells in touched:
+                    table[space][queue, cells] = issued[queue]
+            needs[queue] = 0
+        yield needs.tolist()

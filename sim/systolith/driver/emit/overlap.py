@@ -1,0 +1,99 @@
+"""Interleaves the vector unit's commands with the array's, so that both work at the same time.
+
+The two share the LOAD and STORE queues, in which a command that waits holds up all behind it. So
+the commands are put in the order in which a rough model of the machine can start them.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from systolith.device import Memory
+from systolith.driver.emit.hazards import Entry, needs_of
+from systolith.driver.mapping import ceil_div
+from systolith.driver.timing import cost
+from systolith_hw import timing
+from systolith_hw.config import Config
+from systolith_hw.isa import Command, Compute, Drain, Transfer, Unit, Vector
+
+_ARRAY, _LOAD, _STORE, _VECTOR, _VECTOR_LOAD, _VECTOR_STORE = _STRANDS = range(6)
+"""Each strand keeps its order. The array's has its WEIGHTS, COMPUTEs and DRAINs."""
+
+
+def _strand(entry: Entry) -> int:
+    strand = {Unit.LOAD: _LOAD, Unit.STORE: _STORE}.get(entry.command.unit, _ARRAY)
+    return strand + _VECTOR * entry.beside
+
+
+def interleaved(
+    entries: Sequence[Entry], sizes: Sequence[int], config: Config, memory: Memory
+) -> Iterator[Entry]:
+    """With an idle COMPUTE wherever the array waits for a layer of the vector unit, so that the
+    marks give that layer the cycles which it does not hide."""
+    strands: list[list[tuple[Entry, list[int]]]] = [[] for _ in _STRANDS]
+    every = needs_of(entries, map(_strand, entries), len(_STRANDS), sizes)
+    for entry, needs in zip(entries, every, strict=True):
+        strands[_strand(entry)].append((entry, needs))
+    # For each strand, and from 1 for each command: its end, and the vector STOREs that it follows.
+    ends, follows = [[0.0] for _ in _STRANDS], [[0] for _ in _STRANDS]
+    free, marks = dict.fromkeys(Unit, 0.0), _Marks([entry for entry, _ in strands[_VECTOR_STORE]])
+    starts = [0.0] * len(_STRANDS)
+
+    def heads() -> Iterator[tuple[float, int]]:
+        for strand, members in enumerate(strands):
+            if len(ends[strand]) <= len(members):
+                entry, needs = members[len(ends[strand]) - 1]
+                if all(need < len(own) for need, own in zip(needs, ends, strict=True)):
+                    ready = max(own[need] for need, own in zip(needs, ends, strict=True))
+                    yield max(ready, free[entry.command.unit], starts[strand]), strand
+
+    for _ in entries:
+        start, strand = min(heads())
+        entry, needs = strands[strand][len(ends[strand]) - 1]
+        command, earlier = entry.command, zip(needs, follows, strict=True)
+        stores = max(follows[strand][-1], *(own[need] for need, own in earlier))
+        follows[strand].append(len(ends[strand]) if strand == _VECTOR_STORE else stores)
+        if isinstance(command, Compute):
+            yield from marks.before(entry.owner, stores, stalled=start > free[Unit.COMPUTE])
+        busy, lag = _cycles(command, config, memory)
+        # A DRAIN follows the sums as they come.
+        end = max(start + busy, free[Unit.COMPUTE] if isinstance(command, Drain) else 0)
+        free[command.unit], starts[strand] = end, start
+        ends[strand].append(end + lag)
+        yield entry
+    yield from marks.before(-1, len(strands[_VECTOR_STORE]), stalled=True)
+
+
+class _Marks:
+    def __init__(self, stores: Sequence[Entry]) -> None:
+        self._stores, self._done, self._marked = stores, 0, set[int]()
+
+    def before(self, owner: int, stores: int, *, stalled: bool) -> Iterator[Entry]:
+        """For a COMPUTE of layer `owner` that comes after so many of the vector unit's STOREs."""
+        last = {store.owner: store for store in self._stores[self._done : stores]}
+        self._done = stores
+        self._marked.add(owner)
+        for layer, store in last.items():
+            if layer != owner and (stalled or layer not in self._marked):
+                self._marked.add(layer)
+                yield Entry(Compute(idle=1), layer, None, store.writes, (), beside=False)
+
+
+def _cycles(c: Command, config: Config, memory: Memory) -> tuple[float, float]:
+    """For how long it keeps its unit, and how much later its results are there."""
+    match c:
+        case Transfer():
+            beats = cost.run_beats(c.length, c.memory_run_step)
+            return c.planes * c.runs * cost.run_cycles(memory, beats), memory.latency + timing.WRITE
+        case Compute() if c.depthwise:
+            return c.column_tiles * (c.width + c.kernel_width) * (c.height + 1), 0
+        case Compute():
+            tiles = ceil_div(prod((c.kernel_height, c.kernel_width, c.run)), config.rows)
+            feeding = config.tile_bytes / memory.bytes_per_cycle
+            return c.column_tiles * tiles * max(c.width * c.height, feeding), 0
+        case Drain():
+            tiles = ceil_div(c.channels, c.tile_channels)
+            pixel = cost.drain_pixel_cycles(config, c.route, min(c.channels, c.tile_channels))
+            return tiles * c.width * c.height * pixel, timing.result(config)
+        case Vector():
+            return cost.vector_cycles(config, c), 0
+    return 0, 0

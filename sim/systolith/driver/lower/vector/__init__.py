@@ -1,0 +1,1 @@
+"""Lowering for the vector unit: operators become expressions, and expressions become programs."""

@@ -1,0 +1,90 @@
+"""Which tensors the vector unit stores, and how its passes are grouped into layers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from systolith.driver.lower.rules import Rule, VectorRule, ViewRule
+from systolith.driver.lower.vector.passes import Pass, Result
+from systolith.driver.lower.views import View
+from systolith_model import operators as ops
+from systolith_model.graph import Graph, Node, Shape
+
+_INCIDENTAL = ("quantize", "dequantize", "cast", "affine", "reshape", "transpose", "slice")
+"""A layer is named after one of these only if it does nothing else."""
+
+
+@dataclass(eq=False)
+class VectorLayer:
+    """Consecutive passes, each of which builds on those before."""
+
+    name: str
+    kind: str
+    passes: Sequence[Pass]
+    fused: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, passes: Sequence[Pass], nodes: Sequence[Node]) -> "VectorLayer":
+        """It is named after the operator that most of `nodes` belong to."""
+        kinds = {node: node.part_of or node.operator.kind for node in nodes}
+        if not kinds:
+            return cls(next(iter(passes[-1].results)).name, "copy", passes)
+        votes = Counter(kinds.values())
+        chief = max(
+            kinds, key=lambda x: (kinds[x] not in _INCIDENTAL, votes[kinds[x]], bool(x.part_of))
+        )
+        return cls(chief.name, kinds[chief], passes)
+
+    @property
+    def results(self) -> dict[Result, Shape]:
+        return {result: shape for each in self.passes for result, shape in each.results.items()}
+
+    @property
+    def outputs(self) -> list[str]:
+        return [result.name for result in self.results]
+
+    @property
+    def output(self) -> str:
+        """The last tensor that it makes."""
+        return next(iter(self.passes[-1].results)).name
+
+    @property
+    def views(self) -> list[View]:
+        return [view for each in self.passes for view in each.views]
+
+
+def vector_layers(passes: Sequence[Pass]) -> Iterator[list[Pass]]:
+    """A pass begins a layer if it neither touches the tensors of the one before, nor is made for
+    a node of it."""
+    layer: list[Pass] = []
+    touched: set[object] = set()
+    for each in passes:
+        own = {*each.nodes[-1:], *(name for view in each.views for name in view.sources)}
+        if layer and touched.isdisjoint(own):
+            yield layer
+            layer, touched = [], set()
+        layer.append(each)
+        touched |= {*own, *(result.name for result in each.results)}
+    if layer:
+        yield layer
+
+
+def shared_tensors(graph: Graph, rules: Mapping[str, Rule | None]) -> set[str]:
+    """Those that several passes would compute again, unless they were stored."""
+    readers: dict[str, list[Node]] = defaultdict(list)
+    passes: dict[str, set[str]] = defaultdict(set)
+    shared: set[str] = set()
+    for node in reversed(graph.nodes):
+        name, rule = node.output, rules[node.output]
+        # Slices mostly take different parts.
+        sliced = all(isinstance(reader.operator, ops.Slice) for reader in readers[name])
+        if len(passes[name]) + (name in graph.outputs) > 1 and not sliced:
+            shared.add(name)
+        joins = (isinstance(rule, VectorRule) and rule.by_element) or (
+            isinstance(rule, ViewRule) and rule.moves_expressions
+        )
+        own = passes[name] if joins and len(passes[name]) == 1 and name not in shared else {name}
+        for source in node.inputs:
+            readers[source].append(node)
+            passes[source] |= own
+    return shared

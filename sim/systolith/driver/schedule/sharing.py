@@ -1,0 +1,62 @@
+"""How the array and the vector unit share the activation buffer.
+
+No tensor stays on chip across a layer of the vector unit, so that layer may use any part of it.
+But it only works beside the array's layers before and after it if those keep out of its area, and
+if the array reads from the other bank.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from systolith.driver.allocation import ALIGNMENT
+from systolith.driver.lower.kernels import Layer
+from systolith.driver.lower.vector.layers import VectorLayer
+from systolith.driver.schedule.residency import Scratchpad
+from systolith.driver.schedule.tiling import ideal_cycles
+from systolith.driver.schedule.vector import pass_cycles
+from systolith_hw.config import Config
+from systolith_hw.instructions import STEP_BITS
+
+_WORTHWHILE = 0.05
+"""The array gives up room if the vector unit's cycles next to it are this share of its own."""
+_SMALLEST_BANK = 8192
+
+
+class Sharing:
+    def __init__(self, layers: Sequence[Layer | VectorLayer], config: Config) -> None:
+        self._config, bank = config, config.bank_bytes
+        self._whole = range(bank)[ALIGNMENT - (1 << STEP_BITS) :]
+        runs = [list(run) for _, run in groupby(range(len(layers)), lambda n: type(layers[n]))]
+        cycles = [sum(_cycles(layers[index], config) for index in run) for run in runs]
+        vector = [layer for layer in layers if isinstance(layer, VectorLayer)]
+        # Passes that follow each other on chip need large blocks, to hide their latency.
+        chained = sum(_cycles(layer, config) * (1 if layer.passes[1:] else -1) for layer in vector)
+        lent = self._whole[-bank * (3 if chained > 0 else 1) // 4 :]
+        self._lent: dict[int, range] = {}
+        self._beside: dict[int, float] = {}
+        for number, run in enumerate(runs):
+            near = [n for n in (number - 1, number + 1) if 0 <= n < len(runs)]
+            worthwhile = sum(cycles[n] for n in near) > _WORTHWHILE * cycles[number]
+            if isinstance(layers[run[0]], Layer) and worthwhile and bank >= _SMALLEST_BANK:
+                self._lent |= {index: lent for n in (number, *near) for index in runs[n]}
+                for other in near:
+                    edge = run[0 if other < number else -1]
+                    self._beside[edge] = self._beside.get(edge, 0) + cycles[other] / 2
+
+    def area(self, layer: int) -> range:
+        """Of bank 1, for a layer's sweeps."""
+        return self._lent.get(layer, self._whole)
+
+    def empty(self, layer: int) -> Scratchpad:
+        """The buffer as the first of a run of the array's layers finds it."""
+        return Scratchpad(self._config, lent=self._lent.get(layer, range(0)))
+
+    def beside(self, layer: int) -> float:
+        """The vector unit's cycles that an array's layer can hide."""
+        return self._beside.get(layer, 0)
+
+
+def _cycles(layer: Layer | VectorLayer, config: Config) -> float:
+    if isinstance(layer, VectorLayer):
+        return sum(pass_cycles(each, config) for each in layer.passes)
+    return sum(ideal_cycles(kernel.geometry, config) for kernel in layer.kernels)

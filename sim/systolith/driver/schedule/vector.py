@@ -1,0 +1,135 @@
+"""Cuts a layer's passes into sweeps, as few as the area on chip allows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+from math import prod
+
+from systolith.device import Memory
+from systolith.driver.lower.kernels import Matrices
+from systolith.driver.lower.vector.expressions import Read
+from systolith.driver.lower.vector.passes import Pass, Result
+from systolith.driver.lower.views import Piece, Span, View
+from systolith.driver.mapping import ceil_div
+from systolith.driver.schedule.sweeps import Plan, Sweep, shared_rank
+from systolith.driver.timing import cost
+from systolith_hw import timing
+from systolith_hw.config import BUS_BYTES, Config
+from systolith_hw.instructions import Element
+
+_WORTHWHILE = 512
+"""Passes share a sweep only if a block then has this many elements, or all of them."""
+_LONGEST_PART = 512
+
+
+def plan_sweeps(
+    layer: int, passes: Sequence[Pass], wanted: Collection[str], addresses: range, config: Config
+) -> Iterator[Sweep]:
+    """`wanted` are the results that are needed after the layer. The area is in bank 1."""
+    waiting = list(passes)
+
+    def sweep_of(count: int) -> Sweep | None:
+        own, later = waiting[:count], waiting[count:]
+        tables = {each.assembled.table for each in own} - {None}
+        if len(tables) > 1 or (rank := shared_rank(own)) is None:
+            return None
+        read_later = {name for each in later for view in each.views for name in view.sources}
+        plan = Plan(own, rank, read_later.union(wanted))
+        if (block := plan.block(len(addresses), config)) is None:
+            return None
+        small = plan.elements(block) < min(_WORTHWHILE, plan.elements(plan.outer))
+        return None if small and count > 1 else Sweep(layer, plan, block, 1, addresses)
+
+    while waiting:
+        if (sweep := sweep_of(1)) is None:
+            waiting[:1] = _in_two_steps(waiting[0])
+            continue
+        while len(sweep.plan.passes) < len(waiting) and not sweep.plan.only_copies:
+            if (longer := sweep_of(len(sweep.plan.passes) + 1)) is None:
+                break
+            sweep = longer
+        del waiting[: len(sweep.plan.passes)]
+        yield sweep
+
+
+def _in_two_steps(whole: Pass) -> list[Pass]:
+    """A row that is too long for the area is reduced in parts, and then the parts' results are."""
+    (*outer, length), reduce, expression = whole.shape, whole.reduce, whole.expression
+    assert whole.reduction and length > 2, "the area does not hold even one element"
+    name, word = whole.reduction.name, Element.WORD
+    passes, source = [], expression
+    if whole.output or not isinstance(source, Read) or source.view.pieces[1:]:
+        stored = whole.output or Result(f"{name}: terms", word)
+        passes.append(Pass(expression, [], stored))
+        source = Read(View.of(stored.name, whole.shape, stored.element.size), stored.element)
+    part = min(_LONGEST_PART, ceil_div(length, 2))
+    (full, rest), views = divmod(length, part), list[View]()
+    for start, count, size in ((0, full, part), (full * part, bool(rest), rest)):
+        if count:
+            view = source.view.taken(len(outer), start, 1, count * size)
+            rows = view.reshaped((*outer, count, size))
+            assert rows is not None
+            result = Result(f"{name}: parts from {start}", word)
+            passes.append(Pass(Read(rows, source.element), [], reduce=reduce, reduction=result))
+            views.append(
+                View.of(result.name, (*outer, count), word.size).moved(len(outer), start // part)
+            )
+    joined = Read(View.joined((*outer, full + bool(rest)), views), word)
+    return [*passes, Pass(joined, [], reduce=reduce, reduction=whole.reduction)]
+
+
+def packing(matrices: Matrices, config: Config) -> Pass:
+    """Copies matrices into the layout of int8 weight tiles, with zeros round them."""
+    (piece,), (batch, outputs, inputs) = matrices.view.pieces, matrices.view.shape
+    stack, down, along = (span.stride for span in piece.spans)
+    lanes, rows = config.lanes, config.rows
+
+    def parts(size: int, tile: int, room: int) -> Iterator[tuple[range, range, bool]]:
+        """Some tiles, some places within each, and whether those hold weights."""
+        full, rest = divmod(size, tile)
+        for tiles, used in ((range(full), tile), (range(full, full + bool(rest)), rest)):
+            yield from ((tiles, range(used), True), (tiles, range(used, room), False))
+
+    pieces = []
+    for one, other in product(
+        parts(outputs, lanes, lanes), parts(inputs, rows, config.column_bytes)
+    ):
+        box = (range(batch), one[0], other[0], one[1], other[1])
+        source, offset, strides = matrices.zeros, 0, (0, 0, 0, 0, 1)
+        if one[2] and other[2]:
+            source, strides = piece.source, (stack, lanes * down, rows * along, down, 1)
+            offset = piece.offset + one[0].start * strides[1] + other[0].start * strides[2]
+        if all(box):
+            spans = (
+                Span(x.start, 1, len(x), stride) for x, stride in zip(box, strides, strict=True)
+            )
+            pieces.append(Piece(source, offset, tuple(spans)))
+    shape = (batch, ceil_div(outputs, lanes), ceil_div(inputs, rows), lanes, config.column_bytes)
+    tiles = Read(View(shape, tuple(pieces)), Element.INT8)
+    return Pass(tiles, [], Result(matrices.tiles, Element.INT8))
+
+
+def pass_cycles(each: Pass, config: Config) -> float:
+    """Roughly, and without its transfers."""
+    vectors = prod(each.shape[:-1]) * ceil_div(each.shape[-1], config.vector_lanes)
+    sizes = (line.vector.element.size if line.vector else 1 for line in each.assembled.lines)
+    beats = (ceil_div(size * config.vector_lanes, config.bank_width) for size in sizes)
+    return sum(max(vectors * count, timing.VECTOR_STRIP) for count in beats)
+
+
+def sweep_cycles(sweep: Sweep, config: Config, memory: Memory) -> float:
+    """Roughly, if nothing hides it."""
+    plan, blocks = sweep.plan, prod(map(ceil_div, sweep.plan.outer, sweep.block))
+    moved = [*plan.inputs.values(), *(x for name, x in plan.results.items() if name in plan.wanted)]
+    beats = sum(prod(x.view.shape) * x.size for x in moved) / BUS_BYTES
+    work = sum(pass_cycles(each, config) for each in plan.passes)
+    return max(work, beats * cost.beat_cycles(memory)) + (blocks + 2) * (memory.latency + 50)
+
+
+def describe(sweeps: Sequence[Sweep]) -> str:
+    def sentence(sweep: Sweep) -> str:
+        plan = sweep.plan
+        counts = "+".join(str(len(each.assembled.lines)) for each in plan.passes)
+        work = "a copy" if plan.only_copies else f"programs of {counts} instructions"
+        return f"{work} in blocks of {plan.elements(sweep.block):,} elements"
+
+    return "; ".join(map(sentence, sweeps))
