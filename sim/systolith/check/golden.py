@@ -34,7 +34,7 @@ class Golden:
 
         contents = (content for segment in program.segments for content in segment.contents)
         self.spans: dict[str, slice] = {}
-        """Where in `bytes` each tensor lies that a command writes, unless it is the compiler's own."""
+        """Where in `bytes` each of the graph's tensors lies that a command writes."""
         end = MARGIN
         for name in dict.fromkeys(
             content.tensor for content in contents if content and content.tensor in values
