@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from systolith.regress.bench import Bench
-from systolith.regress.checks import baseline, corners, faults, graphs, streams
+from systolith.regress.checks import baseline, corners, faults, graphs, stops, streams
 from systolith.regress.dice import Dice
 
 Check = Callable[[Bench, Dice], None]
@@ -43,6 +43,7 @@ TESTS = {
     "streams.rate": _varied(streams.rate, streams.WORKLOADS),
     "streams.blame": _varied(streams.blame, streams.CROWDS),
     "streams.packed_padding": _test(corners.packed_padding, 0.01),
+    "streams.packed_rows": _test(corners.packed_rows, 0.005),
     "streams.lonely": _varied(corners.lonely, corners.LONELY),
     "streams.crowded_drains": _test(corners.crowded_drains, 0.005),
     "streams.fair_reads": _test(corners.fair_reads, 0.005),
@@ -57,6 +58,10 @@ TESTS = {
     "faults.illegal": _varied(faults.illegal, faults.ILLEGAL),
     "faults.dependency": _varied(faults.dependency, faults.DEPENDENCIES),
     "faults.starved": _varied(faults.starved, faults.STARVED),
+    "faults.failed_beats": _varied(stops.failed_beats, stops.READERS),
+    "faults.illegal_never_starts": _varied(stops.illegal_never_starts, stops.KINDS),
+    "faults.nothing_after_outside": _varied(stops.nothing_after_outside, faults.TRANSFERS),
+    "faults.abort_with_writes_waiting": _test(stops.abort_with_writes_waiting, 0.005),
     "layers.random": _test(graphs.layer, 1),
     "networks.random": _test(graphs.network, 0.25),
     "networks.chain": _test(graphs.chain, 0.05),

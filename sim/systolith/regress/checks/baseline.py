@@ -6,6 +6,7 @@ The baseline is what the design itself did, so this finds a change and cannot sa
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from zlib import crc32
@@ -16,13 +17,13 @@ from systolith import cosim
 from systolith.errors import HardwareError
 from systolith.regress import stream_runs as runs
 from systolith.regress.bench import Bench
-from systolith.regress.checks.streams import WORKLOADS
+from systolith.regress.checks.streams import WORKLOADS, blank_layer
 from systolith.regress.configs import OBLONG
 from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import StreamBuilder
 from systolith.regress.streams import add_random_steps
-from systolith_hw.config import BUS_BYTES
-from systolith_hw.isa import Load, Store, Unit, Weights
+from systolith_hw.config import BUS_BYTES, PROFILE_QUEUE_RECORDS
+from systolith_hw.isa import AWAITED, Load, Store, Unit, Weights
 
 CONFIG = OBLONG
 FILE = Path(__file__).with_suffix(".json")
@@ -47,6 +48,14 @@ def _beside(
         stream.add(kind(memory=stream.scratch + 8192, length=BUS_BYTES * dice.small(32)))
 
 
+def _crowded_marks(stream: StreamBuilder, dice: Dice) -> None:
+    """The queue of records fills behind long stores. Only a COMPUTE with a mark waits for it."""
+    compute, _ = blank_layer(stream)
+    stream.add(Store(memory=stream.scratch, length=32 * BUS_BYTES, runs=32), AWAITED)
+    for mark in (1, 0) * 4 * PROFILE_QUEUE_RECORDS:
+        stream.add(replace(compute, mark=mark, suspend=1), [Unit.LOAD])
+
+
 STREAMS: dict[str, Filler] = {
     **{f"random {number}": _random for number in range(24)},
     **{
@@ -54,6 +63,7 @@ STREAMS: dict[str, Filler] = {
         for name, workload in WORKLOADS.items()
         for kind in (Load, Store, Weights)
     },
+    "crowded marks": _crowded_marks,
 }
 
 

@@ -58,26 +58,56 @@ def packed_padding(bench: Bench, dice: Dice) -> None:
             int8=1,
             pack=1,
         )
-        (tile,) = tiles_of(command, config)
-        weights = np.zeros((config.lanes, config.column_bytes), np.uint8)
-        weights[:, : len(tile.taps)] = dice.data().integers(1, 256, (config.lanes, len(tile.taps)))
-        record = np.repeat(np.array([0, 1], "<i4"), config.lanes).tobytes()
-        parameters = stream.append_weights(record.ljust(config.record_bytes, b"\0"))
-        stream.add(replace(command, weights=stream.append_weights(weights.tobytes())))
-        stream.add(
-            Drain(
-                mode=Output.RAW,
-                bank=1,
-                buffer=number * outputs,
-                pixel_step=4 * config.lanes,
-                width=lines * pixels,
-                channels=config.lanes,
-                tile_channels=config.lanes,
-                parameters=parameters,
-            )
-        )
+        _add_raw_sums(stream, dice, command, number * outputs)
     stream.finish()
     run_stream(bench, dice, stream)
+
+
+def packed_rows(bench: Bench, dice: Dice) -> None:
+    """Each length of run, in a kernel so tall that a tile begins at each place within the run."""
+    config = bench.config
+    stream = StreamBuilder(config, dice.data())
+    most_tiles = config.weight_bytes // 2 // config.tile_bytes
+    for run in range(1, config.rows + 2):
+        pitch = run + config.bank_width
+        command = Compute(
+            x_limit=run,
+            y_limit=config.bank_bytes,
+            y_tap_step=pitch,
+            run=run,
+            kernel_height=config.rows + 1,
+            int8=1,
+            pack=1,
+        )
+        while len(list(tiles_of(command, config))) > most_tiles:
+            command.kernel_height -= 1
+        _add_raw_sums(stream, dice, command, run * 4 * config.lanes % config.bank_bytes)
+    stream.finish()
+    run_stream(bench, dice, stream)
+
+
+def _add_raw_sums(stream: StreamBuilder, dice: Dice, command: Compute, output: int) -> None:
+    """No weight is 0 and no sum is scaled, so every input shows in bank 1, from `output` on."""
+    config, rng = stream.config, dice.data()
+    tiles = list(tiles_of(command, config))
+    weights = np.zeros((len(tiles), config.lanes, config.column_bytes), np.uint8)
+    for tile, own in zip(tiles, weights, strict=True):
+        own[:, : len(tile.taps)] = rng.integers(1, 256, (config.lanes, len(tile.taps)))
+    record = np.repeat(np.array([0, 1], "<i4"), config.lanes).tobytes()
+    parameters = stream.append_weights(record.ljust(config.record_bytes, b"\0"))
+    stream.add(replace(command, weights=stream.append_weights(weights.tobytes())))
+    stream.add(
+        Drain(
+            mode=Output.RAW,
+            bank=1,
+            buffer=output,
+            pixel_step=4 * config.lanes,
+            width=command.width * command.height,
+            channels=config.lanes,
+            tile_channels=config.lanes,
+            parameters=parameters,
+        )
+    )
 
 
 def _only_computing(stream: StreamBuilder) -> None:

@@ -48,7 +48,7 @@ _SETTINGS = [name for name, register in REGISTERS.items() if register.access == 
 
 def back_to_back(bench: Bench, dice: Dice) -> None:
     """A job starts while the last one's interrupt is high, and ignores meddling while it runs."""
-    runs.load(bench, dice, stream := _short_stream(bench, dice))
+    runs.load(bench, dice, stream := short_stream(bench, dice))
     runs.start(bench)
     _await_interrupt(bench)
     expect("the status", Status(bench.read("status")), Status.DONE)
@@ -66,7 +66,7 @@ def back_to_back(bench: Bench, dice: Dice) -> None:
 
 def empty(bench: Bench, dice: Dice) -> None:
     """A job without commands, between accesses that the registers must refuse."""
-    runs.load(bench, dice, _short_stream(bench, dice), b"")
+    runs.load(bench, dice, short_stream(bench, dice), b"")
     _expect_refusal(partial(bench.write, "status", 0))
     _expect_refusal(partial(bench.read_register, 0xFC))
     runs.start(bench)
@@ -87,15 +87,15 @@ def reset(bench: Bench, dice: Dice) -> None:
         value = int(dice.data().integers(1 << 32))
         bench.simulation.write_register(REGISTERS[name].offset, value)
         expect(f"the setting {name}", bench.read(name), value & REGISTERS[name].mask)
-    _recover(bench, dice, stream)
+    recover(bench, dice, stream)
 
 
 def abort(bench: Bench, dice: Dice) -> None:
     # It cannot finish first: with this as its last command, it can only be found deadlocked.
     stream = _interrupted(bench, dice, encode(Load(after_store=4096)))
     bench.write("control", Control.ABORT)
-    _expect_fault(bench, Fault.ABORTED)
-    _recover(bench, dice, stream)
+    expect_fault(bench, Fault.ABORTED)
+    recover(bench, dice, stream)
 
 
 TRANSFERS = {"reading": Load, "writing": Store}
@@ -103,15 +103,15 @@ TRANSFERS = {"reading": Load, "writing": Store}
 
 def abort_on_the_bus(kind: type[Load | Store], bench: Bench, dice: Dice) -> None:
     """The interrupt waits for the answer to an open burst, which the next job must not get."""
-    stream, latency = _short_stream(bench, dice), 400
+    stream, latency = short_stream(bench, dice), 400
     last_byte = int(stream.stored[-1])
     runs.load(bench, dice, stream, encode(kind(memory=last_byte)), Memory(BUS_BYTES, latency))
     runs.start(bench)
     bench.wait(latency + latency // 4)
     bench.write("control", Control.ABORT)
     expect("the interrupt, with a burst open,", bench.wait(latency // 2), False)
-    _expect_fault(bench, Fault.ABORTED)
-    _recover(bench, dice, stream)
+    expect_fault(bench, Fault.ABORTED)
+    recover(bench, dice, stream)
 
 
 CLIENTS = {name: name for name in ("commands", "weights", "load", "store", "profile")}
@@ -122,35 +122,35 @@ def bus_error(client: str, bench: Bench, dice: Dice) -> None:
     stream = _stray_access(client, bench, dice, GUARD_BYTES + PROFILE_RECORD_BYTES)
     bench.write("size", bench.read("size") + 4 * GUARD_BYTES)
     runs.start(bench)
-    _expect_fault(bench, Fault.WRITE_ERROR if client in ("store", "profile") else Fault.READ_ERROR)
-    _recover(bench, dice, stream)
+    expect_fault(bench, Fault.WRITE_ERROR if client in ("store", "profile") else Fault.READ_ERROR)
+    recover(bench, dice, stream)
 
 
 def out_of_bounds(client: str, bench: Bench, dice: Dice) -> None:
     """An access reaches just beyond the image, into memory that would have answered."""
     stream = _stray_access(client, bench, dice, 0)
     runs.start(bench)
-    _expect_fault(bench, Fault.OUT_OF_BOUNDS)
-    _recover(bench, dice, stream)
+    expect_fault(bench, Fault.OUT_OF_BOUNDS)
+    recover(bench, dice, stream)
 
 
 def image_wraps(bench: Bench, dice: Dice) -> None:
     """An image may end at the top of the bus's addresses, but not beyond."""
-    runs.load(bench, dice, stream := _short_stream(bench, dice))
+    runs.load(bench, dice, stream := short_stream(bench, dice))
     bench.write("size", (1 << 32) - bench.read("base"))
     runs.finish(bench, stream, runs.start(bench))
 
     runs.load(bench, dice, stream)
     bench.write("size", (1 << 32) - bench.read("base") + BUS_BYTES)
     runs.start(bench)
-    _expect_fault(bench, Fault.OUT_OF_BOUNDS)
+    expect_fault(bench, Fault.OUT_OF_BOUNDS)
     expect("the commands read", bench.read("command_beats"), 0)
-    _recover(bench, dice, stream)
+    recover(bench, dice, stream)
 
 
 def _stray_access(client: str, bench: Bench, dice: Dice, distance: int) -> StreamBuilder:
     """Loads a job in which `client` reaches the byte that is `distance` beyond the image."""
-    stream = _short_stream(bench, dice)
+    stream = short_stream(bench, dice)
     if client == "profile":
         compute, drain = blank_layer(stream)
         stream.add(replace(compute, mark=1), after=AWAITED)
@@ -220,7 +220,7 @@ ILLEGAL: dict[str, Illegal | None] = {
 
 
 def illegal(make: Illegal | None, bench: Bench, dice: Dice) -> None:
-    stream = _short_stream(bench, dice)
+    stream = short_stream(bench, dice)
     code = [*map(encode, stream.commands)]
     if make:
         code.insert(dice.between(0, len(code)), make(bench, dice))
@@ -228,8 +228,8 @@ def illegal(make: Illegal | None, bench: Bench, dice: Dice) -> None:
         code.append(encode(Drain(mode=Output.ADD))[: BUS_BYTES * dice.between(1, 2)])
     runs.load(bench, dice, stream, b"".join(code))
     runs.start(bench)
-    _expect_fault(bench, Fault.ILLEGAL_COMMAND)
-    _recover(bench, dice, stream)
+    expect_fault(bench, Fault.ILLEGAL_COMMAND)
+    recover(bench, dice, stream)
 
 
 DEPENDENCIES = {
@@ -240,7 +240,7 @@ DEPENDENCIES = {
 def dependency(pair: tuple[Unit, Unit], bench: Bench, dice: Dice) -> None:
     """The last command waits for one that never comes."""
     unit, awaited = pair
-    stream = _short_stream(bench, dice)
+    stream = short_stream(bench, dice)
     waits = {f"after_{awaited.name.lower()}": stream.counts[awaited] + dice.small(4000)}
     _deadlock(bench, dice, stream, COMMANDS[unit](**waits), Wait[awaited.name])
 
@@ -273,24 +273,24 @@ STARVED: dict[str, Starved] = {
 
 def starved(make: Starved, bench: Bench, dice: Dice) -> None:
     """The last command begins, and then lacks what another unit should give it."""
-    stream = _short_stream(bench, dice)
+    stream = short_stream(bench, dice)
     _deadlock(bench, dice, stream, *make(stream))
 
 
 def _deadlock(bench: Bench, dice: Dice, stream: StreamBuilder, last: Command, wait: Wait) -> None:
     runs.load(bench, dice, stream, b"".join(map(encode, [*stream.commands, last])))
     runs.start(bench)
-    _expect_fault(bench, Fault.DEADLOCK)
+    expect_fault(bench, Fault.DEADLOCK)
     for unit in Unit:
         state = stream.counts[unit] << 16 | (wait if unit == last.unit else Wait.COMMAND)
         expect(
             f"the state of {unit.name}", hex(bench.read(f"{unit.name.lower()}_state")), hex(state)
         )
     runs.check_memory(bench, stream)
-    _recover(bench, dice, stream)
+    recover(bench, dice, stream)
 
 
-def _short_stream(bench: Bench, dice: Dice) -> StreamBuilder:
+def short_stream(bench: Bench, dice: Dice) -> StreamBuilder:
     return random_stream(dice, bench.config, most_steps=3)
 
 
@@ -312,7 +312,7 @@ def _await_interrupt(bench: Bench) -> None:
         pass
 
 
-def _expect_fault(bench: Bench, fault: Fault) -> None:
+def expect_fault(bench: Bench, fault: Fault) -> None:
     _await_interrupt(bench)
     expect("the fault", Fault(bench.read("fault")), fault)
     expect("the status", Status(bench.read("status")), Status.DONE | Status.FAILED)
@@ -335,7 +335,7 @@ def _expect_refusal(access: Callable[[], object]) -> None:
         raise HardwareError("a register access that must get SLVERR was accepted")
 
 
-def _recover(bench: Bench, dice: Dice, stream: StreamBuilder) -> None:
+def recover(bench: Bench, dice: Dice, stream: StreamBuilder) -> None:
     """The accelerator is at rest, has written only where its commands say, and works again."""
     runs.check_no_stray_write(bench, stream)
     counters = [bench.read(name) for name in COUNTERS]
@@ -344,4 +344,4 @@ def _recover(bench: Bench, dice: Dice, stream: StreamBuilder) -> None:
     expect("what the counters read at rest", [bench.read(name) for name in COUNTERS], counters)
     if memory != bench.read_memory(stream.origin, len(memory)):
         raise HardwareError("the memory was written after the job had stopped")
-    runs.run_stream(bench, dice, _short_stream(bench, dice))
+    runs.run_stream(bench, dice, short_stream(bench, dice))

@@ -1,0 +1,78 @@
+"""Jobs that fail at a chosen moment, after which nothing more may begin."""
+
+from dataclasses import replace
+
+from systolith.device import Memory
+from systolith.regress import stream_runs as runs
+from systolith.regress.bench import GUARD_BYTES, Bench, expect
+from systolith.regress.checks.faults import expect_fault, recover
+from systolith.regress.checks.streams import blank_layer
+from systolith.regress.dice import Dice
+from systolith.regress.stream_builder import StreamBuilder
+from systolith_hw.config import BUS_BYTES, OPEN_BURSTS
+from systolith_hw.isa import COMMANDS, Command, Load, Store, Unit, Weights, encode, fields_of
+from systolith_hw.registers import Control, Fault
+
+READERS = {
+    "commands": ("command_beats", None),
+    "weights": ("weight_beats", Weights),
+    "load": ("input_beats", Load),
+}
+
+
+def failed_beats(reader: tuple[str, type[Load | Weights] | None], bench: Bench, dice: Dice) -> None:
+    """A beat that comes with an error reaches no unit, so it is not counted."""
+    counter, kind = reader
+    stream = StreamBuilder(bench.config, dice.data())
+    refused = stream.end + 2 * GUARD_BYTES
+    runs.load(bench, dice, stream, encode((kind or Load)(memory=refused, length=4 * BUS_BYTES)))
+    bench.write("size", refused + GUARD_BYTES)
+    if not kind:
+        bench.write("commands", refused)
+    runs.start(bench)
+    expect_fault(bench, Fault.READ_ERROR)
+    expect(f"the counter {counter}", bench.read(counter), 0)
+    recover(bench, dice, stream)
+
+
+KINDS = {unit.name: kind for unit, kind in COMMANDS.items()}
+
+
+def illegal_never_starts(kind: type[Command], bench: Bench, dice: Dice) -> None:
+    """A command with a count of 0 does not reach its unit."""
+    stream = StreamBuilder(bench.config, dice.data())
+    name = dice.one_of(*(field.name for field in fields_of(kind) if field.positive))
+    runs.load(bench, dice, stream, encode(kind(**{name: 0})))
+    started = runs.start(bench)
+    expect_fault(bench, Fault.ILLEGAL_COMMAND)
+    strobes = [bits % (1 << len(Unit)) for _, bits in runs.events_since(bench, started)]
+    expect("whether a command started", any(strobes), False)
+
+
+def nothing_after_outside(kind: type[Load | Store], bench: Bench, dice: Dice) -> None:
+    """A run leaves the image. The next wraps round into it, and must not reach the bus."""
+    stream = StreamBuilder(bench.config, dice.data())
+    transfer = kind(memory=(1 << 32) - 1, runs=2, memory_run_step=stream.scratch + 1)
+    runs.load(bench, dice, stream, encode(transfer))
+    runs.start(bench)
+    expect_fault(bench, Fault.OUT_OF_BOUNDS)
+    expect("the beats that moved", bench.read("input_beats") + bench.read("output_beats"), 0)
+    recover(bench, dice, stream)
+
+
+def abort_with_writes_waiting(bench: Bench, dice: Dice) -> None:
+    """A STORE has all the bursts open that it may. Its next, and a mark's record, are dropped."""
+    stream, latency = StreamBuilder(bench.config, dice.data()), 4 * OPEN_BURSTS
+    compute = replace(blank_layer(stream, OPEN_BURSTS)[0], keep_x=15, suspend=1)
+    stream.add(Store(memory=stream.scratch, runs=OPEN_BURSTS, memory_run_step=1), [Unit.LOAD])
+    stream.add(replace(compute, height=2, mark=1), [Unit.LOAD])
+    expected = stream.stored
+    stream.add(Store(memory=stream.scratch + OPEN_BURSTS))
+    runs.load(bench, dice, stream, memory=Memory(2 * BUS_BYTES, latency))
+    runs.start(bench)
+    while not bench.read("compute_state") >> 16 and not bench.wait(8):
+        pass
+    bench.write("control", Control.ABORT)
+    expect_fault(bench, Fault.ABORTED)
+    bench.check_no_stray_write(expected)
+    recover(bench, dice, stream)
