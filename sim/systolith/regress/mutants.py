@@ -30,6 +30,8 @@ _BRANCH = re.compile(r"(?P<before> +(?:end else )?if \()(?P<condition>.*)\) begi
 _UPDATE = re.compile(rf" +({NAME})(?:\[[\d:]+\])? <?= (.*);")
 _TEMPORARY = re.compile(r"\\\$\d+")
 _ADDS_ZERO = re.compile(r".* [-+] (\$signed\()?\d+'h0+\)?;")
+_DEPTH = 3
+"""The levels of temporaries that an expression spells out."""
 _SELECTOR = '  integer mutant; initial if (!$value$plusargs("mutant=%d", mutant)) mutant = 0;'
 
 
@@ -44,6 +46,8 @@ class Mutant(NamedTuple):
     copies: tuple[tuple[int, str], ...] = ()
     """The same two for each other line that computes the same expression. Amaranth writes one out
     wherever it is used, and no edit of the source could change one copy alone."""
+    expression: str = ""
+    """The value or the condition that is changed, in the names of the design's signals."""
 
     def __str__(self) -> str:
         return f"{self.source} in {self.module or 'the top'}: {self.change}"
@@ -112,13 +116,23 @@ def _joined(lines: Sequence[Line], mutants: Iterable[Mutant]) -> Iterator[Mutant
 
         return key(_TEMPORARY.sub(inner, value))
 
+    def readable(module: str, value: str, depth: int = _DEPTH) -> str:
+        def inner(name: re.Match[str]) -> str:
+            known = values.get((module, name[0])) if depth else None
+            return f"({readable(module, known, depth - 1)})" if known else "..."
+
+        return " ".join(_TEMPORARY.sub(inner, value).split())
+
     groups = defaultdict[Hashable, list[Mutant]](list)
     for mutant in mutants:
         found = _ASSIGNMENT.fullmatch(lines[mutant.place].text)
         identity = spelled(mutant.module, found["value"]) if found else mutant.place
         groups[mutant.source, mutant.module, mutant.change, identity].append(mutant)
     for first, *others in groups.values():
-        yield first._replace(copies=tuple((other.place, other.text) for other in others))
+        yield first._replace(
+            copies=tuple((other.place, other.text) for other in others),
+            expression=readable(first.module, first.expression),
+        )
 
 
 def _candidates(lines: Sequence[Line]) -> Iterator[Mutant]:
@@ -134,14 +148,17 @@ def _candidates(lines: Sequence[Line]) -> Iterator[Mutant]:
                 continue
             for change, value in _changes(found["value"]):
                 both = f"{found['target']}{{active}} ? ({value}) : ({found['value']});"
-                yield Mutant(source, module, change, index, both)
+                yield Mutant(source, module, change, index, both, expression=found["value"])
         elif (found := _BRANCH.fullmatch(text)) and found["condition"].strip() not in resets:
             if update := _UPDATE.fullmatch(lines[index + 1].text):
                 # Amaranth names no line for a port, so that of its component stands in.
                 signal = declared.get((module, update[1]))
                 if origin := (signal and signal.source) or owners[module]:
                     never = f"{found['before']}({found['condition']}) && !({{active}})) begin"
-                    yield Mutant(origin, module, _lost(lines, index, update[1]), index, never)
+                    change = _lost(lines, index, update[1])
+                    yield Mutant(
+                        origin, module, change, index, never, expression=found["condition"]
+                    )
 
 
 def _lost(lines: Sequence[Line], index: int, register: str) -> str:

@@ -101,6 +101,7 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
         if not entry["killed_by"]:
             yield f"SURVIVED {entry['number']}: {entry['mutant']}"
             yield f"  {entry['code']}"
+            yield f"  in {entry['expression']}"
             yield f"  {entry['reason'] or _ADVICE}"
     files = Counter(entry["mutant"].partition(":")[0] for entry in mutants)
     yield (
@@ -121,11 +122,17 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
 
 def explains(entry: dict[str, Any], mutant: Mutant) -> bool:
     """Whether an entry of survivors.toml is about this mutant."""
+
+    def listed(key: str) -> list[str]:
+        value = entry.get(key, "")
+        return value if isinstance(value, list) else [value]
+
     return (
-        (entry["file"], entry["change"]) == (mutant.source.file, mutant.change)
+        entry["file"] == mutant.source.file
+        and mutant.change in listed("change")
         and entry["code"] in mutant.source.text
         and mutant.module.endswith(entry.get("module", ""))
-        and entry.get("verilog", "") in mutant.text
+        and any(part in mutant.expression for part in listed("expression"))
     )
 
 
@@ -150,6 +157,7 @@ def _entry(number: int, mutant: Mutant, killer: str | None) -> dict[str, Any]:
         "mutant": str(mutant),
         "code": mutant.source.text,
         "verilog": mutant.text.replace("{active}", "mutant").strip(),
+        "expression": mutant.expression,
         "killed_by": killer,
         "equivalent": explanation.get("equivalent", False),
         "reason": explanation.get("reason"),

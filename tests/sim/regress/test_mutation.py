@@ -107,3 +107,10 @@ def test_the_copies_of_an_expression_are_mutated_together():
     mutants = [x for x in choose(lines, 10**6, 0) if "reader.idle & writer.idle" in x.source.text]
     assert mutants and all(len(mutant.copies) == 2 for mutant in mutants)
     assert mutated(lines, mutants[:1]).count("mutant == 1") == 3
+
+
+def test_an_explanation_can_name_one_expression_of_a_line():
+    entry = {"file": "buffers/activations.py", "code": "granted =", "change": ["& becomes |"]}
+    mutants = [x for x in possible(netlist(SMALL)) if mutation.explains(entry, x)]
+    entry["expression"] = "(store__valid & store__ready) &"
+    assert len(mutants) > sum(mutation.explains(entry, mutant) for mutant in mutants) == 2
