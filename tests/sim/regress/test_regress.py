@@ -13,6 +13,7 @@ from systolith.cosim import build
 from systolith.regress import cases, pytest_suite, regression
 from systolith.regress.suite import Findings, Settings, Suite, Task, Verdict
 from systolith.regress.suites import SUITES
+from systolith_hw.config import Config
 
 SEEDED = "--suite streams --suite faults --suite layers --suite networks"
 
@@ -40,6 +41,18 @@ def test_the_seeded_suites_pass(cli, options):
     assert report["total"]["passed"] >= 3
     assert report["bins"]["load.unaligned"] + report["bins"]["overlap.compute_drain"] > 0
     assert report["bins"]["wrap.counts"] == 0
+
+
+@pytest.mark.slow
+def test_the_seeded_suites_pass_on_split_banks(cli):
+    """As on 16x32, two depthwise lines do not fit one vector. No named design has such banks."""
+    sizes = {"activation_bytes": 4096, "weight_bytes": 2048, "accumulator_bytes": 4096}
+    fields = {"rows": 5, "columns": 18, **sizes}
+    assert Config(**fields).read_width == 2 * Config(**fields).bank_width
+    Path("split.toml").write_text("".join(f"{name} = {n}\n" for name, n in fields.items()))
+    suites = "--suite layers --suite networks --suite streams --seeds 100"
+    finished = cli(f"regress {suites} --backend verilator --config split.toml --jobs 1 --out out")
+    assert finished.status == 0, finished.out + finished.err
 
 
 def test_a_wrong_design_gives_a_small_failure_that_replays(cli, monkeypatch):
