@@ -13,26 +13,57 @@ from systolith_hw.config import BUS_BYTES, OPEN_BURSTS
 from systolith_hw.isa import COMMANDS, Command, Load, Store, Unit, Weights, encode, fields_of
 from systolith_hw.registers import Control, Fault
 
-READERS = {
+Reader = tuple[str, type[Load | Weights] | None]
+
+READERS: dict[str, Reader] = {
     "commands": ("command_beats", None),
     "weights": ("weight_beats", Weights),
     "load": ("input_beats", Load),
 }
+"""The counter of each one's beats, and its command."""
 
 
-def failed_beats(reader: tuple[str, type[Load | Weights] | None], bench: Bench, dice: Dice) -> None:
+def failed_beats(reader: Reader, bench: Bench, dice: Dice) -> None:
     """A beat that comes with an error reaches no unit, so it is not counted."""
+    _read_nothing(reader, bench, dice, 2 * GUARD_BYTES, 3 * GUARD_BYTES, Fault.READ_ERROR)
+
+
+def no_read_outside(reader: Reader, bench: Bench, dice: Dice) -> None:
+    """A read beyond the image does not reach the bus, where memory would have answered it."""
+    _read_nothing(reader, bench, dice, GUARD_BYTES // 2, GUARD_BYTES // 2, Fault.OUT_OF_BOUNDS)
+
+
+def _read_nothing(
+    reader: Reader, bench: Bench, dice: Dice, address: int, size: int, fault: Fault
+) -> None:
+    """`address` and `size` count from the place of the job's one command."""
     counter, kind = reader
     stream = StreamBuilder(bench.config, dice.data())
-    refused = stream.end + 2 * GUARD_BYTES
-    runs.load(bench, dice, stream, encode((kind or Load)(memory=refused, length=4 * BUS_BYTES)))
-    bench.write("size", refused + GUARD_BYTES)
+    command = (kind or Load)(memory=stream.end + address, length=4 * BUS_BYTES)
+    runs.load(bench, dice, stream, encode(command))
+    bench.write("size", stream.end + size)
     if not kind:
-        bench.write("commands", refused)
+        bench.write("commands", command.memory)
     runs.start(bench)
-    expect_fault(bench, Fault.READ_ERROR)
+    expect_fault(bench, fault)
     expect(f"the counter {counter}", bench.read(counter), 0)
     recover(bench, dice, stream)
+
+
+def failed_store(bench: Bench, dice: Dice) -> None:
+    """A STORE whose last burst is answered with an error does not count as done."""
+    stream = StreamBuilder(bench.config, dice.data())
+    refused = stream.end + 2 * GUARD_BYTES
+    runs.load(
+        bench,
+        dice,
+        stream,
+        encode(Load(memory=stream.scratch)) + encode(Store(after_load=1, memory=refused)),
+    )
+    bench.write("size", refused + GUARD_BYTES)
+    started = runs.start(bench)
+    expect_fault(bench, Fault.WRITE_ERROR)
+    expect("the count of commands that are done", _strobes(bench, started)[1], 1)
 
 
 KINDS = {unit.name: kind for unit, kind in COMMANDS.items()}
@@ -45,8 +76,7 @@ def illegal_never_starts(kind: type[Command], bench: Bench, dice: Dice) -> None:
     runs.load(bench, dice, stream, encode(kind(**{name: 0})))
     started = runs.start(bench)
     expect_fault(bench, Fault.ILLEGAL_COMMAND)
-    strobes = [bits % (1 << len(Unit)) for _, bits in runs.events_since(bench, started)]
-    expect("whether a command started", any(strobes), False)
+    expect("the count of commands that started", _strobes(bench, started)[0], 0)
 
 
 def nothing_after_outside(kind: type[Load | Store], bench: Bench, dice: Dice) -> None:
@@ -76,3 +106,10 @@ def abort_with_writes_waiting(bench: Bench, dice: Dice) -> None:
     expect_fault(bench, Fault.ABORTED)
     bench.check_no_stray_write(expected)
     recover(bench, dice, stream)
+
+
+def _strobes(bench: Bench, cycle: int) -> tuple[int, int]:
+    """The commands that have started since then, and those that are done, by the `events` port."""
+    events, units = [bits for _, bits in runs.events_since(bench, cycle)], (1 << len(Unit)) - 1
+    started = sum((bits & units).bit_count() for bits in events)
+    return started, sum((bits >> len(Unit) & units).bit_count() for bits in events)
