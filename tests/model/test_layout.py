@@ -116,6 +116,16 @@ def test_cutting_an_image_into_patches_moves_whole_pixels():
         assert (kinds(graph).count("transpose"), transposed_elements(graph)) == (1, 0)
 
 
+def test_a_scale_for_the_whole_input_does_not_keep_its_transpose_from_the_edge():
+    net = Network((1, 4, 6, 6))
+    peak = net.then(ops.Reduce("max", (0, 1, 2, 3), keep_dims=True), net.x)
+    x = net.then(ops.Transpose((0, 2, 3, 1)), net.then(ops.Elementwise("div"), net.x, peak))
+    lowered, _ = rewritten(
+        net.finish([net.dense(net.then(ops.Elementwise("mul"), net.conv(x), peak))])
+    )
+    assert " ".join(kinds(lowered)) == "transpose reduce_max div conv2d mul fully_connected"
+
+
 def test_what_is_computed_twice_is_computed_once():
     net = Network((2, 8))
     halves = [net.then(ops.Elementwise("max"), net.x, net.value(x)) for x in (0.0, 0.0, -0.0)]

@@ -87,7 +87,7 @@ class _Layout:
             cost = partial(self._cost, sources, region)
             if not claimed.isdisjoint(sources) or not cost({}):
                 continue
-            candidates = self._candidates(sources, self._rank(region[0]))
+            candidates = self._candidates(sources, region)
             if best := min([{}, *(dict.fromkeys(region, x) for x in candidates)], key=cost):
                 chosen |= best
                 claimed.update(sources)
@@ -95,8 +95,9 @@ class _Layout:
 
     def _regions(self) -> Iterator[list[Node]]:
         def members(node: Node) -> list[str]:
-            names = self._variables((*node.inputs, node.output))
-            return [x for x in names if len(self.graph.tensors[x].shape) == self._rank(node)]
+            shapes = {x: self.graph.tensors[x].shape for x in (*node.inputs, node.output)}
+            full = (x for x, shape in shapes.items() if len(shape) == self._rank(node))
+            return [name for name in self._variables(full) if prod(shapes[name]) > 1]
 
         touching = defaultdict(list)
         for node in self._free:
@@ -114,13 +115,19 @@ class _Layout:
                             seen.add(other)
                 yield region
 
-    def _candidates(self, sources: Iterable[str], rank: int) -> list[Order]:
-        """The links' own transposes and their inverses, and each move of one axis to the end."""
+    def _candidates(self, sources: Iterable[str], region: list[Node]) -> list[Order]:
+        """The links' own transposes and their inverses, and each move of one axis to the end.
+
+        None of them makes rows of one element.
+        """
+        rank = self._rank(region[0])
+        shapes = [self.graph.tensors[name].shape for node in region for name in node.inputs]
+        largest = max((shape for shape in shapes if len(shape) == rank), key=prod)
         moves = (move for name in sources for link in self._links[name] for move in link.moves)
         orders = [move.permutation for move in moves if isinstance(move, ops.Transpose)]
         orders += [(*range(axis), *range(axis + 1, rank), axis) for axis in range(rank - 1)]
         both = (x for order in orders if len(order) == rank for x in (order, axes.inverse(order)))
-        return list(dict.fromkeys(both))
+        return [order for order in dict.fromkeys(both) if largest[order[-1]] > 1]
 
     def _cost(self, sources: Iterable[str], nodes: Iterable[Node], orders: Orders) -> float:
         total = sum(self._moving_cost(name, orders) for name in sources)
@@ -134,26 +141,29 @@ class _Layout:
     def _moving_cost(self, name: str, orders: Orders) -> float:
         """Of all the links from a tensor. Those that move it alike share the work."""
         tensor, producer = self.graph.tensors[name], self._producers.get(name)
-        shape, undo = tensor.shape, list[Operator]()
+        shape, own, undo = tensor.shape, None, list[Operator]()
         if producer and producer in orders:
-            order = axes.result_order(producer.operator, orders[producer], len(shape))
-            shape, undo = axes.permuted(shape, order), [ops.Transpose(axes.inverse(order))]
+            own = axes.result_order(producer.operator, orders[producer], len(shape))
+            shape, undo = axes.permuted(shape, own), [ops.Transpose(axes.inverse(own))]
         costs: dict[object, float] = {}
         for moves, reader in self._links[name]:
+            order = orders.get(reader) if reader else None
+            if not moves and order == own:
+                continue
             steps, final = [*undo, *moves], tensor.type
             for move in moves:
                 final = move.infer(final)
             wanted = final.shape
-            if reader and reader in orders:
-                wanted = (1,) * (len(orders[reader]) - len(wanted)) + wanted
-                steps += [ops.Reshape(wanted), ops.Transpose(orders[reader])]
-                wanted = axes.permuted(wanted, orders[reader])
+            if order:
+                wanted = (1,) * (len(order) - len(wanted)) + wanted
+                steps += [ops.Reshape(wanted), ops.Transpose(order)]
+                wanted = axes.permuted(wanted, order)
             each = tensor.dtype.itemsize if producer and reader else _AT_THE_EDGE
             for movement in movements(shape, steps):
                 if not movement.in_place:
                     cost = prod(shape) * each * (_WHOLE_ROWS if movement.keeps_rows else 1)
                     costs[movement] = max(cost, costs.get(movement, 0))
-                elif wanted != shape and sorted(wanted) == sorted(shape):
+                elif wanted[-1:] != shape[-1:] and sorted(wanted) == sorted(shape):
                     # Only axes of size 1 move. That is free, but a graph is plainer without it.
                     costs[wanted] = _AT_THE_EDGE * _WHOLE_ROWS
         return sum(costs.values())
