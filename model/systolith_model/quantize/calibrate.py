@@ -85,7 +85,7 @@ class Scales:
 
 def calibrate(graph: Graph, steps: Sequence[Step], samples: Samples) -> Scales:
     """Covers every tensor that an integer step reads or writes."""
-    integer = [step for step in steps if step.role != Role.HOST]
+    integer = [step for step in steps if step.role != Role.FLOAT]
     moves = [_without_constants(graph, step.node) for step in integer if step.role == Role.MOVE]
     computed = [step.node for step in integer if step.role != Role.MOVE]
     # The range of a move follows from those of its inputs, unless it brings in a constant.

@@ -11,17 +11,15 @@ import numpy as np
 from systolith_model import scales
 from systolith_model.builder import GraphBuilder
 from systolith_model.errors import blame, require
-from systolith_model.graph import Array, Graph, Node, Operator, Quantization, Shape
+from systolith_model.graph import Array, Graph, Node, Operator, Quantization
 from systolith_model.limits import check_shape
 from systolith_model.operators import (
     AveragePool,
     Conv2d,
     Dequantize,
     FullyConnected,
-    Gather,
     IntConv2d,
     IntFullyConnected,
-    IntMatMul,
     IntTransposeConv2d,
     Pad,
     Quantize,
@@ -64,11 +62,9 @@ class _Converter:
             self._floats[name] = new.input(name, tensor.shape, tensor.dtype, tensor.quantization)
         for step in self._steps:
             node = step.node
-            if step.role == Role.HOST:
+            if step.role == Role.FLOAT:
                 inputs = tuple(map(self._float, node.inputs))
                 self._floats[node.output] = new.append(replace(node, inputs=inputs))
-            elif step.role == Role.PRODUCT:
-                self._add_product(node)
             else:
                 with blame(node=node.name):
                     self._add_integer(step)
@@ -145,38 +141,6 @@ class _Converter:
             inputs = (new.append(inner, own),)
             integer = Node(new.fresh(stem), Reshape(shape), inputs, integer.output)
         self._integers[name] = new.append(integer, own)
-
-    def _add_product(self, node: Node) -> None:
-        new, shape = self._new, self._graph.tensors[node.output].shape
-        left, right = (self._scales.tensors[name] for name in node.inputs)
-        if self._graph.tensors[node.inputs[0]].shape[-1] * 255**2 > _LARGEST_SUM:
-            new.warn(f"node {node.name!r}: some inputs overflow its int32 sums, which then wrap")
-        # If all share one matrix on the right, the left's matrices are only more rows.
-        batch = shape[:-2] if math.prod(self._graph.tensors[node.inputs[1]].shape[:-2]) > 1 else ()
-        product = replace(
-            node,
-            operator=IntMatMul(left.zero_point, right.zero_point),
-            inputs=tuple(self._stack(name, node.output, batch) for name in node.inputs),
-            output=new.fresh(f"{node.output}/sums"),
-        )
-        to_float = Dequantize(left.scale * right.scale, 0)
-        real = new.add(new.fresh(f"{node.output}/dequantize"), to_float, new.append(product))
-        self._floats[node.output] = new.add(
-            new.fresh(f"{node.name}/reshape"), Reshape(shape), real, output=node.output
-        )
-
-    def _stack(self, name: str, reader: str, batch: Shape) -> str:
-        """A factor as int8 of three axes, with one matrix for each element of `batch`."""
-        new, own, shape = self._new, self._scales.tensors[name], self._graph.tensors[name].shape
-        count = math.prod(shape[:-2]) if batch else 1
-        stack = Reshape((count, math.prod(shape[:-1]) // count, shape[-1]))
-        source = self._integer(name, reader)
-        tensor = new.add(new.fresh(f"{name}/stack"), stack, source, quantization=own)
-        if count == math.prod(batch):
-            return tensor
-        sources = np.broadcast_to(np.arange(count, dtype=INT32).reshape(shape[:-2]), batch)
-        indices = new.constant(new.fresh(f"{name}/sources"), sources.ravel())
-        return new.add(new.fresh(f"{name}/broadcast"), Gather(0), tensor, indices, quantization=own)
 
     def _operator(self, step: Step) -> Operator:
         operator = step.node.operator

@@ -11,7 +11,7 @@ import numpy as np
 from systolith_model import operators as ops
 from systolith_model.graph import Array, Graph, Node, Shape
 from systolith_model.operators.checks import FLOAT32
-from systolith_model.passes.float_folding import IMAGE_MEAN
+from systolith_model.passes.float_folding import IMAGE_MEAN, FloatLayer
 
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -24,12 +24,10 @@ _LARGEST_CONSTANT = 1000
 
 
 class Role(Enum):
-    HOST = auto()
+    FLOAT = auto()
     """Stays as it is."""
     LAYER = auto()
     """Has weights."""
-    PRODUCT = auto()
-    """Of two activations. Its sums become floats, since a mask and a softmax usually follow."""
     ARITHMETIC = auto()
     """Of two operands that broadcast, each with its own scale. One may be a constant."""
     MEAN = auto()
@@ -38,9 +36,6 @@ class Role(Enum):
     """A function of one value, which becomes a lookup table."""
     MOVE = auto()
     """Its inputs and its output share one scale and zero point."""
-
-
-_FLOAT_RESULTS = (Role.HOST, Role.PRODUCT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,18 +61,20 @@ def plan(graph: Graph, kept: Collection[Node] = ()) -> list[Step]:
     """
     before_layer: set[str] = set()
     for node in reversed(graph.nodes):
-        if (is_layer(node) and node not in kept) or node.output in before_layer:
+        if (
+            isinstance(node.operator, FloatLayer) and node not in kept
+        ) or node.output in before_layer:
             before_layer.update(node.inputs)
     readers = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.inputs)])
     wide = _wide_tensors(graph)
     steps: dict[str, Step] = {}
     for node in graph.nodes:
         sources = [steps[name] for name in node.inputs if name in steps]
-        integers = sum(source.role not in _FLOAT_RESULTS for source in sources)
+        integers = sum(source.role != Role.FLOAT for source in sources)
         final = node.output not in before_layer
         bounds = _clamp(node)
         if node in kept or (node.output in wide and node.operator in _SUMS and integers < 2):
-            steps[node.output] = Step(node, Role.HOST, final)
+            steps[node.output] = Step(node, Role.FLOAT, final)
         elif bounds and sources and readers[node.inputs[0]] == 1 and _takes_clamp(sources[0]):
             first = steps.pop(node.inputs[0])
             fused = (*first.node.fused, node.name, *node.fused)
@@ -90,7 +87,7 @@ def plan(graph: Graph, kept: Collection[Node] = ()) -> list[Step]:
             variables = sum(graph.tensors[name].data is None for name in node.inputs)
             if integers and isinstance(node.operator, ops.Affine):
                 step = _as_depthwise(graph, step, final or node.output in wide)
-            elif step.role == Role.HOST and 0 < integers == variables:
+            elif step.role == Role.FLOAT and 0 < integers == variables:
                 step = step if final or node.output in wide else _between_layers(graph, step)
             steps[node.output] = step
     return _in_order(graph, steps)
@@ -117,12 +114,6 @@ def _in_order(graph: Graph, steps: dict[str, Step]) -> list[Step]:
     return [steps[name] for name in sorted(steps, key=places.__getitem__) if name in live]
 
 
-def is_layer(node: Node) -> bool:
-    return isinstance(
-        node.operator, ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d | ops.MatMul
-    )
-
-
 def pools_of(graph: Graph, name: str) -> list[Node]:
     """The max pools that read a tensor, if nothing else does."""
     readers = [node for node in graph.nodes if name in node.inputs]
@@ -144,30 +135,30 @@ def evaluate_curve(graph: Graph, step: Step, points: Array) -> Array:
 
 
 def _role(graph: Graph, node: Node, follows_integer: bool, final: bool) -> Role:
-    if is_layer(node):
-        return Role.PRODUCT if isinstance(node.operator, ops.MatMul) else Role.LAYER
+    if isinstance(node.operator, FloatLayer):
+        return Role.LAYER
     operator, inputs = node.operator, [graph.tensors[name] for name in node.inputs]
     if any(tensor.dtype != FLOAT32 or tensor.data is not None for tensor in inputs):
-        return Role.HOST
+        return Role.FLOAT
     if follows_integer or not final:
         if operator == IMAGE_MEAN and len(inputs[0].shape) == 4:
-            return Role.MEAN if math.prod(inputs[0].shape[1:3]) < _LONGEST_MEAN else Role.HOST
+            return Role.MEAN if math.prod(inputs[0].shape[1:3]) < _LONGEST_MEAN else Role.FLOAT
         if isinstance(operator, ops.MaxPool | ops.AveragePool | ops.ResizeNearest | ops.Interleave):
             return Role.MOVE
     if not follows_integer:
-        return Role.HOST
+        return Role.FLOAT
     if operator in _SUMS:
         return Role.ARITHMETIC
-    if isinstance(operator, ops.Reshape | ops.Slice):
-        return Role.MOVE
     if isinstance(operator, ops.Pad):
         # After the last layer, a pad's value may be a mask, far from all the other values.
         harmless = operator.value == 0 or (operator.value < 0 and pools_of(graph, node.output))
-        return Role.MOVE if harmless or (math.isfinite(operator.value) and not final) else Role.HOST
-    # After the last layer, a concatenation joins unlike things, such as boxes and scores.
-    return (
-        Role.MOVE if isinstance(operator, ops.Concat | ops.Transpose) and not final else Role.HOST
-    )
+        moves = bool(harmless) or (math.isfinite(operator.value) and not final)
+    elif isinstance(operator, ops.Concat | ops.Transpose):
+        # After the last layer, a concatenation joins unlike things, such as boxes and scores.
+        moves = not final
+    else:
+        moves = isinstance(operator, ops.Reshape | ops.Slice)
+    return Role.MOVE if moves else Role.FLOAT
 
 
 def _between_layers(graph: Graph, step: Step) -> Step:
