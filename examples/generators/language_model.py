@@ -36,8 +36,10 @@ def seeded_tensors(
     gains = {"attn_norm": width, "ffn_norm": width}
     if architecture == "qwen3":
         gains |= {"attn_q_norm": heads[2], "attn_k_norm": heads[2]}
+    # Letters have the largest embeddings, and so the largest logits: the model writes legibly.
+    spreads = [0.3 if "a" <= chr(ord("!") + token) <= "z" else 0.06 for token in range(vocabulary)]
     tensors = {
-        "token_embd.weight": random.normal(0, 0.2, (vocabulary, width)),
+        "token_embd.weight": random.normal(0, spreads, (width, vocabulary)).T.copy(),
         "output_norm.weight": random.uniform(-1.5, 1.5, width),
     }
     for layer in range(layers):

@@ -8,6 +8,7 @@ has a fixed length, so one graph serves every position: the mask hides what lies
                  `------ window ----'
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -52,6 +53,15 @@ class Decoder:
     @property
     def cached(self) -> tuple[str, ...]:
         return self.graph.outputs[1:]
+
+    @property
+    def cache_row_bytes(self) -> int:
+        return sum(map(self.row_bytes, self.cached))
+
+    def row_bytes(self, name: str) -> int:
+        """What one position takes of a cached tensor."""
+        tensor = self.graph.tensors[name]
+        return math.prod(tensor.shape[1:]) * tensor.dtype.itemsize
 
     def inputs(self, tokens: Sequence[int], position: int) -> dict[str, Array]:
         """All but the cache's, for tokens of which the first is at `position`."""

@@ -63,7 +63,9 @@ def read(path: Path) -> LanguageModel:
     own = {key.removeprefix(f"{architecture}."): value for key, value in fields.items()}
     for key, (feature, off) in _UNSUPPORTED.items():
         value = own.get(key, off)
-        unscaled = feature == "rope scaling" and (value == 0 or own.get("rope.scaling.type") == off)
+        unscaled = feature == "rope scaling" and (
+            value == 0 or own.get("rope.scaling.type") == "none"
+        )
         require(
             value == off or unscaled,
             f"{feature} is not supported ({architecture}.{key} is {value!r:.40})",

@@ -121,7 +121,7 @@ class Vocabulary:
         values = self._fields.get(key)
         if not isinstance(values, list) or not all(type(x) is kind for x in values):
             raise InputError(f"its tokenizer has no list of {key}")
-        return values
+        return list(values)
 
     def _for_each_token(self, key: str, kind: type, default: Any) -> list[Any]:
         values = self._list(key, kind) if key in self._fields else [default] * len(self._texts)
