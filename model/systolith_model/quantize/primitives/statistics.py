@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from systolith_model import operators as ops
-from systolith_model.operators.checks import FLOAT32, INT8, INT32
+from systolith_model.operators.checks import BFLOAT16, FLOAT32, INT8, INT32
 from systolith_model.quantize.primitives.curves import fit
 from systolith_model.quantize.primitives.expression import Axes, Value, apply, halved, shared
 from systolith_model.quantize.primitives.functions import exp, positive_log, positive_rsqrt
@@ -15,8 +15,11 @@ from systolith_model.quantize.primitives.functions import exp, positive_log, pos
 _ROOM = 2.0**31 - 2.0**24
 """What the terms of an int32 sum may add up to, with a margin for their rounding."""
 _FEWEST_STEPS = 2.0**20
-_LAST_EXPONENT = -6.0
-"""Below this, 127 times the exponential rounds to 0."""
+_LAST_EXPONENT = -10.0
+"""Below this, 127 times the exponential is too small for any offset to round it up."""
+_LONGEST_PLAIN_ROW = 64
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+"""The fractions of its multiples are spread evenly over any run of them."""
 
 
 @shared
@@ -101,8 +104,14 @@ def _rounded_exp() -> ops.Spline:
 def attention_weights(x: Value, operator: ops.Softmax) -> Value:
     """A softmax for a product to read: int8 exponentials, with 127 for the largest, over their sum.
 
+    The many small exponentials of a long row would all round to 0, though their sum matters. So
+    each place gets an offset of less than a half, which makes the rounding right on average.
     A row that is -inf throughout gives zeros.
     """
-    powers = apply(_rounded_exp(), _exponents(x, operator)).rounded(INT8)
+    powers, length = apply(_rounded_exp(), _exponents(x, operator)), x.shape[-1]
+    if length > _LONGEST_PLAIN_ROW:
+        offsets = (np.arange(length) * _GOLDEN_RATIO % 1 - 0.5) * 0.99
+        powers = powers + offsets.astype(BFLOAT16)
+    powers = powers.rounded(INT8)
     sums = powers.cast(INT32).reduce("sum", [operator.axis])
     return powers.cast(FLOAT32) * (1 / sums.maximum(1).cast(FLOAT32))
