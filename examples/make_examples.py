@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from examples.generators import described, detector, integer, onnx_network
+from examples.generators import described, detector, integer, onnx_network, transformer
 from systolith.examples import EXAMPLES
 
 GENERATORS: dict[str, Callable[[], bytes]] = {
@@ -12,6 +12,7 @@ GENERATORS: dict[str, Callable[[], bytes]] = {
     "mxnet_quantized.json": described.mxnet_quantized,
     "vega_network.json": described.vega_network,
     "onnx_network.onnx": onnx_network.onnx_network,
+    "onnx_transformer.onnx": transformer.onnx_transformer,
     "tvm_detector.json": detector.tvm_detector,
 }
 

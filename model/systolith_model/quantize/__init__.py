@@ -135,11 +135,15 @@ def _at_run_time(graph: Graph, request: _Request) -> Graph:
     if request.weight_bits == "auto":
         samples = request.calibration or request.inputs
         return with_chosen_widths(
-            graph, samples, budget=request.budget, layer_cycles=request.layer_cycles
+            graph,
+            samples,
+            budget=request.budget,
+            layer_cycles=request.layer_cycles,
+            seed=request.seed,
         )
-    if request.calibration:
+    if request.calibration and request.weight_bits == 8:
         graph = _warn(graph, _NEEDLESS)
-    return with_run_time_scales(graph, request.weight_bits)
+    return with_run_time_scales(graph, request.weight_bits, request.calibration, request.seed)
 
 
 def _calibrated(graph: Graph, request: _Request, rewrite: bool) -> Graph:

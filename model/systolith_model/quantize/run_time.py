@@ -1,17 +1,19 @@
 """Quantizes a float graph without calibration: each product finds its scales as it runs."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 from functools import cache
 
 from systolith_model import operators as ops
-from systolith_model.graph import Graph, Node
+from systolith_model.graph import Array, Graph, Node
 from systolith_model.passes.rewriting import Context, apply_rule
 from systolith_model.quantize.mixed import Judge, LayerCycles, most_within
 from systolith_model.quantize.primitives import spell_out
 from systolith_model.quantize.primitives.layers import Layers
-from systolith_model.quantize.samples import Samples
+from systolith_model.quantize.primitives.moments import measure_moments, random_runs
+from systolith_model.quantize.primitives.uses import is_layer_norm
+from systolith_model.quantize.samples import Samples, chunks
 
 _WEIGHTED = ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d
 
@@ -45,18 +47,28 @@ def _is_recurrent(graph: Graph) -> bool:
     return bool(steps) and gated and "sigmoid" in kinds.values()
 
 
-def with_run_time_scales(graph: Graph, bits: int | None) -> Graph:
-    """Without `bits`, float weights get 4, and integer ones keep their width."""
+def with_run_time_scales(
+    graph: Graph, bits: int | None, calibration: Samples | None = None, seed: int = 0
+) -> Graph:
+    """Without `bits`, float weights get 4, and integer ones keep their width.
+
+    4-bit weights are rounded to suit the `calibration` samples, or else seeded random inputs.
+    """
     graph = _fold_norms(graph)
     narrow = frozenset(() if bits else (node.name for node in _weighted(graph)))
-    return spell_out(graph, coarse=True, layers=Layers(bits, narrow))
+    covariances = {} if bits == 8 else _covariances(graph, calibration, seed)
+    return spell_out(graph, coarse=True, layers=Layers(bits, narrow, covariances))
 
 
 def with_chosen_widths(
-    graph: Graph, samples: Samples, *, budget: float, layer_cycles: LayerCycles | None
+    graph: Graph, samples: Samples, *, budget: float, layer_cycles: LayerCycles | None, seed: int
 ) -> Graph:
-    """4 bits for as many layers as the budget allows, starting with those that save the most."""
-    graph, layers = _fold_norms(graph), Layers()
+    """4 bits for as many layers as the budget allows, starting with those that save the most.
+
+    The samples only judge the result.
+    """
+    graph = _fold_norms(graph)
+    layers = Layers(covariances=_covariances(graph, None, seed))
 
     @cache
     def narrowed(names: frozenset[str]) -> Graph:
@@ -77,6 +89,12 @@ def with_chosen_widths(
     )
 
 
+def _covariances(graph: Graph, samples: Samples | None, seed: int) -> dict[Hashable, Array]:
+    """Random inputs are trusted less than real ones."""
+    runs, damping = (chunks(graph, samples), 0.05) if samples else (random_runs(graph, seed), 0.5)
+    return {key: moments.damped(damping) for key, moments in measure_moments(graph, runs).items()}
+
+
 def _weighted(graph: Graph) -> Collection[Node]:
     return [x for x in graph.nodes if isinstance(x.operator, _WEIGHTED) and not x.on_host]
 
@@ -86,12 +104,13 @@ def _fold_norms(graph: Graph) -> Graph:
 
 
 def _fold_norm(context: Context, node: Node) -> list[Node] | None:
-    """A normalization's scale and offset join the weights of every layer that reads it."""
+    """A layer normalization's scale and offset join the weights of every layer that reads it."""
     layer, found = node.operator, context.source(node.inputs[0], ops.Affine)
     if not (isinstance(layer, ops.FullyConnected) and found) or node.on_host or found[0].on_host:
         return None
     earlier, affine = found
-    if not context.source(earlier.inputs[0], ops.Normalize):
+    norm = context.producer(earlier.inputs[0])
+    if not (norm and is_layer_norm(context.graph, norm)):
         return None
     joined = ops.FullyConnected(layer.weights * affine.scale, layer.execute(affine.offset))
     return [replace(node, operator=joined, inputs=earlier.inputs)]

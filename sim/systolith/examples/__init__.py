@@ -29,5 +29,6 @@ EXAMPLES = (
     Example("mxnet_quantized.json", "int8 convolutions whose ranges are found at run time"),
     Example("vega_network.json", "a float classifier of MindSpore modules"),
     Example("onnx_network.onnx", "a float classifier with an inverted residual block"),
+    Example("onnx_transformer.onnx", "a float transformer, quantized at run time"),
     Example("tvm_detector.json", "a detector with a segmentation head", (1, 3, 416, 416)),
 )

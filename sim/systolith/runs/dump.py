@@ -7,6 +7,7 @@ from systolith.report.build import describe_tensor
 from systolith.runs.workload import Workload
 from systolith_model import operators
 from systolith_model.graph import Array
+from systolith_model.operators.checks import BFLOAT16, FLOAT32
 
 _MOVES = (
     operators.Concat,
@@ -35,6 +36,8 @@ def dumped_tensors(workload: Workload, found: Mapping[str, Array]) -> dict[str, 
                 values[node.output] = node.operator.execute(*(values[x] for x in node.inputs))
     computed = (node.output for node in (*workload.quantized.nodes, *workload.graph.nodes))
     names = [name for name in (*workload.graph.inputs, *computed) if name in values]
+    # An .npz file has no bfloat16, and a float32 holds each such value exactly.
+    values |= {name: x.astype(FLOAT32) for name, x in values.items() if x.dtype == BFLOAT16}
     labels = workload.source.labels.items()
     return {name: values[name] for name in names} | {
         name: label.view(values[label.tensor]) for name, label in labels if label.tensor in values

@@ -25,7 +25,8 @@ def convert(net, *outputs, least=28):
 
 def test_a_classifier_is_integer_from_its_first_layer_to_its_softmax():
     graph = classifier()
-    integer = quantize(graph, weight_bits=8, calibration=samples(graph, 40), inputs=samples(graph))
+    data = samples(graph, 40)
+    integer = quantize(graph, weight_bits=8, calibration=data, inputs=samples(graph), savable=True)
     assert " ".join(kinds(integer)) == (
         "transpose quantize conv2d depthwise_conv2d conv2d add conv2d mean reshape "
         "fully_connected dequantize softmax"

@@ -74,7 +74,8 @@ def test_keeping_every_layer_changes_no_value():
     net = Network()
     graph = net.finish([net.conv(net.double(net.x))])
     integer = quantize(graph, inputs=samples(graph), keep_float=["conv2d"])
-    assert integer.nodes == graph.nodes
+    assert [node.operator for node in integer.nodes] == [node.operator for node in graph.nodes]
+    assert [node.on_host for node in integer.nodes] == [False, True]
 
 
 def test_a_kept_layer_of_an_integer_graph_is_not_narrowed():

@@ -53,6 +53,8 @@ def _product(qdq: Qdq, a: Value, b: Value, bias: Array | None = None) -> Value:
         a.dtype == b.dtype == FLOAT32, f"its inputs are {a.dtype} and {b.dtype}; it needs floats"
     )
     if b.data is not None and b.rank == 2:
+        if b in qdq.blocked and qdq.blocked[b][1] == 0:
+            return apply(ops.WeightOnlyFullyConnected(qdq.blocked[b][0], bias), a.arranged())
         if not (found := qdq.layer_operands(a, b, 1)):
             return layers.dense(a, b.array("it").T, bias)
         integers, weights, fields, scale = found

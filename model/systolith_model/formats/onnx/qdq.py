@@ -59,12 +59,17 @@ class Qdq:
         self.nibbles: set[Value] = set()
         """The constants that the file stores in 4 bits."""
         self.stored: dict[Value, StoredWeights] = {}
+        self.blocked: dict[Value, tuple[ops.BlockWeights, int]] = {}
+        """The matrices that were dequantized by blocks, and the axis along which those lie."""
 
     def transposed(self, value: Value, permutation: Sequence[int]) -> Value:
         """`Value.transposed`, which also keeps what a constant was."""
         result = value.transposed(permutation)
         if value in self.stored:
             self.stored[result] = self.stored[value].transposed(permutation)
+        if value in self.blocked:
+            weights, axis = self.blocked[value]
+            self.blocked[result] = weights, permutation.index(axis)
         return result
 
     def layer_operands(

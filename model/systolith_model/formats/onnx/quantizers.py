@@ -73,10 +73,22 @@ def dequantize(qdq: Qdq, x: Value, scaling: Scaling) -> Value:
         return apply(ops.Dequantize(quantization.scale, quantization.zero_point), integers)
     result = binary("mul", binary("sub", cast(x, FLOAT32), cast(zero_point, FLOAT32)), scale)
     by_channel = not (scaling.block and scale.rank) and zero_point.shape in ((), scale.shape)
-    if result.data is None or x.dtype not in (INT8, UINT8) or x.rank < 2 or not by_channel:
+    if result.data is None or x.dtype not in (INT8, UINT8) or x.rank < 2:
         return result
     bits = 4 if x in qdq.nibbles else 8
     middle = 2 ** (bits - 1) if x.dtype == UINT8 else 0
+    if not by_channel:
+        if x.rank == 2 and scaling.block > 0:
+            axis, block = x.axis(scaling.axis), scaling.block
+            codes, steps, zeros = (
+                np.moveaxis(np.broadcast_to(v.array("it"), x.shape), axis, 1)
+                for v in (x, scale, zero_point)
+            )
+            weights = _block_weights(
+                codes, bits, block, steps[:, ::block], zeros[:, ::block], middle
+            )
+            qdq.blocked[result] = weights, axis
+        return result
     values, points = (v.array("it").astype(np.int16) - middle for v in (x, zero_point))
     result = constant(result.array("it"))
     qdq.stored[result] = StoredWeights(
@@ -141,7 +153,6 @@ def _rows(call: Call, index: int, count: int) -> Array:
 
 
 def _matmul_nbits(call: Call) -> Value:
-    """A float layer, since the array has no scales for blocks."""
     positive, x = call.attributes.positive, call.x
     depth, outputs, block, bits = *map(positive, ("K", "N", "block_size")), positive("bits", 4)
     require(not call.attributes.integer("weight_prepacked", 0), "its weights are packed for a GPU")
@@ -160,8 +171,23 @@ def _matmul_nbits(call: Call) -> Value:
     require(x.shape[-1:] == (depth,), f"its input has shape {x.shape}, but 'K' is {depth}")
     if call.attributes.integer("accuracy_level", 0) == _INT8_ACTIVATIONS and not in_float:
         x = _rounded_by_blocks(x, min(block, depth))
+    if (owners == np.arange(depth) // block).all():
+        blocked = _block_weights(values, bits, block, scales, points, 2 ** (bits - 1))
+        return apply(ops.WeightOnlyFullyConnected(blocked, call.optional_array(5)), x.arranged())
     weights = (values - points.astype(FLOAT32)[:, owners]) * scales[:, owners]
     return layers.dense(x, weights, call.optional_array(5))
+
+
+def _block_weights(
+    values: Array, bits: int, block: int, scales: Array, points: Array, middle: int
+) -> ops.BlockWeights:
+    """`middle` makes the values signed, and what a zero point differs from it is a minimum."""
+    signed = (values.astype(INT16) - middle).astype(INT8, order="C")
+    scales = np.ascontiguousarray(scales, FLOAT32)
+    minimums = (middle - points.astype(FLOAT32)) * scales
+    return ops.BlockWeights(
+        signed, max(bits, 4), block, scales, minimums if minimums.any() else None
+    )
 
 
 def _rounded_by_blocks(x: Value, block: int) -> Value:

@@ -12,7 +12,7 @@ from systolith_model.quantize.primitives import functions, images, statistics
 from systolith_model.quantize.primitives.emitter import Emitter
 from systolith_model.quantize.primitives.expression import Value, apply, halved
 from systolith_model.quantize.primitives.layers import FLOAT_LAYERS, Layers
-from systolith_model.quantize.primitives.ranges import split_factor
+from systolith_model.quantize.primitives.ranges import Quantized, split_factor, standardize
 from systolith_model.quantize.primitives.uses import Uses
 
 
@@ -58,6 +58,7 @@ class _Speller:
         self._uses, self._coarse, self._layers = Uses(graph), coarse, layers
         self._has_sigmoid = any(node.operator.kind == "sigmoid" for node in graph.nodes)
         self._scores = {x.output for x in graph.nodes if isinstance(x.operator, ops.MatMul)}
+        self._standardized: dict[Value, Quantized] = {}
 
     def spell(self, node: Node, *operands: Value) -> Value | None:
         """None for a node that stays as it is."""
@@ -66,7 +67,8 @@ class _Speller:
             return None
         fine = not self._coarse or uses.needs_precision(node)
         if isinstance(node.operator, FLOAT_LAYERS):
-            return self._layers.spell(node, *operands, fine=fine)
+            standardized = self._standardized.get(x)
+            return self._layers.spell(node, *operands, fine=fine, standardized=standardized)
         if not fine and uses.is_residual(node):
             return halved(apply(node.operator, *operands))
         if node.inputs[0] in self._scores:
@@ -87,6 +89,10 @@ class _Speller:
             case ops.Reduce("sum" | "mean" as function, axes) if axes:
                 result = (statistics.total if function == "sum" else statistics.mean)(x, axes)
                 return result.reshape(*apply(operator, x).shape)
+            case ops.Normalize() if not fine and self._uses.is_weighted_layer_norm(node):
+                result, rows = standardize(x, operator.epsilon)
+                self._standardized[result] = rows
+                return result
             case ops.Normalize():
                 return statistics.normalize(x, operator, fine=fine)
             case ops.Softmax() if self._uses.is_attention(node):

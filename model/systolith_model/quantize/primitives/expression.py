@@ -55,10 +55,10 @@ class Value:
     def __abs__(self) -> "Value":
         return apply(ops.Activation("abs"), self)
 
-    def __lt__(self, other: "Operand") -> "Value":
+    def __lt__(self, other: "Value | float") -> "Value":
         return apply(ops.Compare("less"), self, self.like(other))
 
-    def __gt__(self, other: "Operand") -> "Value":
+    def __gt__(self, other: "Value | float") -> "Value":
         return self.like(other) < self
 
     def equals(self, other: "Operand") -> "Value":

@@ -1,7 +1,6 @@
 """Chooses the integer weights of each float layer, and puts the layer on the array."""
 
-import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +10,8 @@ from systolith_model.graph import Array, Node
 from systolith_model.operators.checks import BFLOAT16, FLOAT32
 from systolith_model.quantize.primitives import products
 from systolith_model.quantize.primitives.expression import Value
+from systolith_model.quantize.primitives.moments import fingerprint
+from systolith_model.quantize.primitives.ranges import Quantized
 from systolith_model.quantize.primitives.weights import round_weights
 
 FLOAT_LAYERS = (
@@ -30,14 +31,19 @@ class Layers:
     bits: int | None = None
     narrow: frozenset[str] = frozenset()
     """The names of layers that get 4 bits whatever the others have."""
+    covariances: Mapping[Hashable, Array] = field(default_factory=dict)
+    """Of the inputs of 4-bit layers, by the fingerprint of their weights."""
     _rounded: dict[Hashable, ops.BlockWeights] = field(default_factory=dict)
 
-    def spell(self, node: Node, x: Value, *others: Value, fine: bool) -> Value:
+    def spell(
+        self, node: Node, x: Value, *others: Value, fine: bool, standardized: Quantized | None
+    ) -> Value:
+        """`standardized` is `x` as int8, if `standardize` gave it."""
         layer, bits = node.operator, 4 if node.name in self.narrow else self.bits
         if isinstance(layer, ops.WeightOnlyFullyConnected):
             weights = layer.weights
             if bits == 4 and weights.bits == 8:
-                weights = self._round(weights.real(), 4, min(weights.block, INT4_BLOCK))
+                weights = round_weights(weights.real(), 4, min(weights.block, INT4_BLOCK))
             elif bits == 8 and weights.bits == 4:
                 weights = replace(weights, bits=8)
             return products.linear(x, weights, layer.bias, factors=True)
@@ -47,19 +53,24 @@ class Layers:
                 return products.matmul(x, *others)
             layer = ops.FullyConnected(matrix.T, np.zeros(matrix.shape[1], FLOAT32))
         assert isinstance(layer, ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d)
-        bias = layer.bias if fine else layer.bias.astype(BFLOAT16).astype(FLOAT32)
-        if isinstance(layer, ops.FullyConnected) or _is_pointwise(layer):
-            block = INT4_BLOCK if bits == 4 else None
-            return products.linear(x, self._round(layer.weights, bits or 8, block), bias)
-        weights = self._round(layer.weights, bits or 8, None)
+        dense = isinstance(layer, ops.FullyConnected) or _is_pointwise(layer)
+        block = INT4_BLOCK if bits == 4 and dense else None
+        weights = self._round(layer.weights, bits or 8, block, standardized is not None)
+        bias = np.asarray(layer.bias, FLOAT32 if fine else BFLOAT16).astype(FLOAT32)
+        if standardized:
+            return products.weigh(standardized, weights, bias)
+        if isinstance(layer, ops.FullyConnected) or dense:
+            return products.linear(x, weights, bias)
         return products.convolution(x, replace(layer, bias=bias), weights)
 
-    def _round(self, weights: Array, bits: int, block: int | None) -> ops.BlockWeights:
-        """Once for all the layers with these weights, as the steps of a recurrence are."""
-        matrix = np.ascontiguousarray(weights.reshape(len(weights), -1))
-        key = hashlib.sha1(matrix.data, usedforsecurity=False).digest(), matrix.shape, bits, block
+    def _round(
+        self, weights: Array, bits: int, block: int | None, centered: bool
+    ) -> ops.BlockWeights:
+        key = (identity := fingerprint(weights)), bits, block, centered
         if key not in self._rounded:
-            self._rounded[key] = round_weights(matrix, bits, block)
+            matrix = weights.reshape(len(weights), -1)
+            covariance = self.covariances.get(identity) if bits == 4 else None
+            self._rounded[key] = round_weights(matrix, bits, block, covariance, centered=centered)
         return self._rounded[key]
 
 

@@ -17,6 +17,7 @@ from systolith_model.quantize.primitives.ranges import (
     Quantized,
     in_blocks,
     quantize,
+    quantize_above_floor,
     quantize_blocks,
 )
 from systolith_model.quantize.primitives.weights import at_least_in_bfloat16, round_weights
@@ -44,18 +45,30 @@ def linear(
     x: Value, weights: ops.BlockWeights, bias: Array | None = None, *, factors: bool = False
 ) -> Value:
     """`x @ weights.T + bias`. Each row of `x` has a scale, and with `factors` each block too."""
-    outputs, depth = weights.values.shape
-    if weights.block >= depth and weights.minimums is None:
-        rows = quantize(x, (x.rank - 1,), True)
-        layer = ops.IntFullyConnected(
-            weights.values, weights.bits, np.zeros(outputs, INT32), rows.zero_point
-        )
-        return _real(apply(layer, rows.values), weights.scales[:, 0], rows, bias)
-    if weights not in _BLOCK_LAYERS:
-        _BLOCK_LAYERS[weights] = _block_layer(weights)
-    blocked = _BLOCK_LAYERS[weights]
+    if _is_by_channel(weights):
+        rows = quantize_above_floor(x)
+    elif factors:
+        rows = quantize_blocks(x, _block_layer(weights).operator.block)
+    else:
+        rows = quantize(x, (x.rank - 1,), False)
+    return weigh(rows, weights, bias)
+
+
+def _is_by_channel(weights: ops.BlockWeights) -> bool:
+    return weights.scales.shape[1] == 1 and weights.minimums is None
+
+
+def weigh(rows: Quantized, weights: ops.BlockWeights, bias: Array | None = None) -> Value:
+    """`linear`, of an input that is quantized already."""
+    if _is_by_channel(weights):
+        scales, zeros = weights.scales[:, 0], np.zeros(len(weights.values), INT32)
+        if rows.floor:
+            lifted = weights.values.sum(axis=1) * scales * rows.floor
+            bias = np.asarray(lifted if bias is None else lifted + bias, FLOAT32)
+        layer = ops.IntFullyConnected(weights.values, weights.bits, zeros, rows.zero_point)
+        return _real(apply(layer, rows.values), scales, rows, bias)
+    blocked = _block_layer(weights)
     block = blocked.operator.block
-    rows = quantize_blocks(x, block) if factors else quantize(x, (x.rank - 1,), False)
     operands = (rows.values, rows.factors) if rows.factors else (rows.values,)
     result = _real(apply(blocked.operator, *operands), blocked.scales, rows, bias)
     if blocked.minimums is None:
@@ -75,6 +88,8 @@ def _block_sums(
 
 
 def _block_layer(weights: ops.BlockWeights) -> _BlockLayer:
+    if weights in _BLOCK_LAYERS:
+        return _BLOCK_LAYERS[weights]
     depth = weights.values.shape[1]
     block = min(weights.block, depth)
     if block > _LARGEST_BLOCK:
@@ -91,7 +106,7 @@ def _block_layer(weights: ops.BlockWeights) -> _BlockLayer:
     shift = max(bound.bit_length() - 30, 0)
     operator = ops.BlockFullyConnected(weights.values, weights.bits, block, multipliers, shift)
     minimums = None if weights.minimums is None else round_weights(weights.minimums[:, owners], 8)
-    return _BlockLayer(operator, units * 2.0**shift, minimums)
+    return _BLOCK_LAYERS.setdefault(weights, _BlockLayer(operator, units * 2.0**shift, minimums))
 
 
 def convolution(

@@ -5,21 +5,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from systolith_model import operators as ops
-from systolith_model.operators.checks import FLOAT32, INT8, UINT8
-from systolith_model.quantize.primitives.expression import Axes, Value, constant, halved, shared
+from systolith_model.operators.checks import FLOAT32, INT8, INT32, UINT8
+from systolith_model.quantize.primitives.expression import (
+    Axes,
+    Value,
+    apply,
+    constant,
+    halved,
+    shared,
+)
+from systolith_model.quantize.primitives.functions import positive_rsqrt
 from systolith_model.quantize.primitives.statistics import largest
 
 _LARGEST_FACTOR = 255
+_FLOORS = {"gelu": -0.171, "gelu_tanh": -0.171, "silu": -0.28, "mish": -0.31}
 
 
 @dataclass(frozen=True)
 class Quantized:
-    """`(values - zero_point) * scale * gain`. The scale has the rank of the values."""
+    """`(values - zero_point) * scale * gain + floor`. The scale has the rank of the values."""
 
     values: Value
     scale: Value
     gain: float = 1.0
     zero_point: int = 0
+    floor: float = 0.0
     factors: Value | None = None
     """uint8: a further scale for each block of the last axis."""
 
@@ -47,13 +57,45 @@ def quantize(x: Value, axes: Axes, unsigned: bool = False) -> Quantized:
                 return replace(inner, values=inner.values.reshape(*x.shape), scale=scale)
     if found := split_factor(x, axes):
         return _scaled(quantize(found[0], axes, unsigned), found[1])
-    zero_point = -128 if unsigned and _is_never_negative(x) else 0
+    return _by_magnitude(x, axes, -128 if unsigned and _is_never_negative(x) else 0)
+
+
+@shared
+def quantize_above_floor(x: Value) -> Quantized:
+    """By rows. A GELU and its like dip only a little below 0, so lifted, they are unsigned too."""
+    spline, last = x.operator, (x.rank - 1,)
+    if not isinstance(spline, ops.Spline) or spline.function not in _FLOORS:
+        return quantize(x, last, True)
+    floor, lifted = _FLOORS[spline.function], spline.coefficients.copy()
+    lifted[-1] -= floor
+    positive = apply(replace(spline, coefficients=lifted), *x.operands)
+    return replace(_by_magnitude(positive, last, -128), floor=floor)
+
+
+def _by_magnitude(x: Value, axes: Axes, zero_point: int) -> Quantized:
     x = halved(x)
     scale = halved(largest(x, axes) * (1 / (127 - zero_point)))
     steps = x * (1 / scale)
-    return Quantized(
-        (steps + zero_point if zero_point else steps).rounded(INT8), scale, 1, zero_point
-    )
+    values = (steps + zero_point if zero_point else steps).rounded(INT8)
+    return Quantized(values, scale, zero_point=zero_point)
+
+
+@shared
+def standardize(x: Value, epsilon: float) -> tuple[Value, Quantized]:
+    """A layer normalization of the last axis, and the same as int8 but for an offset in each row.
+
+    Weights whose rows sum to 0 ignore that offset. So the int8 values can span each row from its
+    least to its largest, which halves the step where there is an outlier. The mean and the variance
+    are those of the int8 values: each is within about 1% of the standard deviation or its square.
+    """
+    count, high, low = x.shape[-1], x.reduce("max", [-1]), x.reduce("min", [-1])
+    middle, step = (high + low) * 0.5, (high - low) * (1 / 254)
+    values = ((x - middle) * (1 / step)).rounded(INT8)
+    wide = values.cast(INT32)
+    mean = wide.reduce("sum", [-1]).cast(FLOAT32) * (1 / count)
+    variance = (wide * wide).reduce("sum", [-1]).cast(FLOAT32) * (1 / count) - mean * mean
+    factor = positive_rsqrt(variance * step * step + epsilon, fine=False)
+    return (x - (mean * step + middle)) * factor, Quantized(values, step * factor)
 
 
 @shared
@@ -106,7 +148,7 @@ def _scaled(x: Quantized, factor: Value | float) -> Quantized:
 
 def _is_never_negative(x: Value) -> bool:
     match x.operator:
-        case ops.Activation(function) | ops.Spline(function=function):
+        case ops.Activation(function):
             return function in ("relu", "relu6", "abs", "square", "hard_sigmoid")
         case ops.Clamp(minimum):
             return minimum >= 0

@@ -61,6 +61,12 @@ class Uses:
             return False
         return any(isinstance(x.operator, ops.Normalize) for x in self._readers[node.output])
 
+    def is_weighted_layer_norm(self, node: Node) -> bool:
+        """Whether it is a layer normalization that a layer with float weights reads."""
+        readers = (x.operator for x in self._readers[node.output] if not x.on_host)
+        weighted = any(isinstance(reader, ops.FullyConnected) for reader in readers)
+        return weighted and is_layer_norm(self._graph, node)
+
     def is_attention(self, node: Node) -> bool:
         """Whether it is a softmax whose rows are only the left factors of matrix products."""
         assert isinstance(node.operator, ops.Softmax)
@@ -78,6 +84,14 @@ class Uses:
             else isinstance(reader.operator, ops.MatMul) and reader.inputs[1] != name
             for reader in self._readers[name]
         ) and not any(reader.on_host for reader in self._readers[name])
+
+
+def is_layer_norm(graph: Graph, node: Node) -> bool:
+    """Of the last axis alone, and long enough for its statistics to come from int8 values."""
+    norm, shape = node.operator, graph.tensors[node.output].shape
+    if not isinstance(norm, ops.Normalize) or not norm.centered or norm.groups > 1:
+        return False
+    return norm.axes in ((-1,), (len(shape) - 1,)) and 32 <= shape[-1] <= 4096
 
 
 def _decodes(node: Node) -> bool:
