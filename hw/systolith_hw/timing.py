@@ -118,9 +118,8 @@ TILE_WALK = 2
 """From a tile's first vector until the command's next tile can begin to load."""
 COMPUTE_TURNAROUND = turnaround(words_of(Compute)) + COMPUTE_START + TILE_LOAD
 """The least time from the first vector of a COMPUTE's last tile to the next command's first."""
-COMPUTE_IDLE = 1
-"""From the later of an `idle` COMPUTE's start and the cycle after the one before it is done, until
-it is taken and done."""
+COMPUTE_IDLE = 2
+"""From an `idle` COMPUTE's start, or the end of the one before if that is later, until its end."""
 RESULT_RELEASE = 4
 """From the drain's taking a result until the feeder can use its place in the queue."""
 
@@ -142,12 +141,12 @@ COLUMN_TILE = 1
 
 VECTOR_PROGRAM = 1
 """From the time at which its last instruction would be in a queue until a VECTOR can begin."""
-VECTOR_START = 3
+VECTOR_START = 4
 """From its start, or from then if that is later, until its first beat."""
 VECTOR_TABLE_BEATS = TABLE_ENTRIES
 """With `load_table`, these come first."""
-VECTOR_FLUSH = BANK_READ + VECTOR_STRIP + 4
-"""From its last beat until it is taken and done, besides a cycle for each beat of one store."""
+VECTOR_FLUSH = BANK_READ + VECTOR_STRIP + 3
+"""From the end of its last beat until it is done, besides a cycle for each beat of one store."""
 
 
 def vector_reduction(config: Config) -> int:

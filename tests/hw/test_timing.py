@@ -13,7 +13,8 @@ from systolith.device import Memory
 from systolith.driver.program import Program, Segment
 from systolith.regress.configs import SMALL
 from systolith_hw import timing
-from systolith_hw.isa import Compute, Drain, Load, Output, Store, Weights, encode
+from systolith_hw.instructions import Element, Instruction, Multiply, Reduce
+from systolith_hw.isa import Compute, Drain, Load, Output, Store, Vector, Weights, encode
 from systolith_hw.registers import REGISTERS
 from tests.hw.jobs import execute
 
@@ -21,6 +22,8 @@ MEMORY, ADDRESS, SIZE = Memory(16, 200), 0x1000, 0x2000
 READY = [Weights(length=512), Load(length=16, runs=20)]
 """What comes after this LOAD finds its commands fetched and its weights in the buffer."""
 PIXEL, RESULT = Compute(after_load=1), Drain(after_load=1, after_compute=1, bank=1)
+STORED = Vector(after_load=1, output=Element.WORD, bank=1)
+ROWS = Instruction(vector=Element.INT8, scalar=Element.INT8, scalar_row_step=1)
 
 JOBS = {
     "weights": [Weights(length=16)],
@@ -51,6 +54,17 @@ JOBS = {
         replace(PIXEL, width=10),
         *[replace(RESULT, mode=Output.RAW, width=5, small_records=1)] * 2,
     ],
+    "vectors": [*READY, *[replace(STORED, length=50)] * 2],
+    "a long program": [Vector(instructions=4, program=(Instruction(),) * 4)],
+    "strips": [*READY, replace(STORED, rows=9, length=5, instructions=2, program=(ROWS, ROWS))],
+    "a reduction": [*READY, replace(STORED, output=Element.NONE, reduce=Reduce.SUM)],
+    "quotients": [
+        *READY,
+        replace(STORED, rows=3, program=(Instruction(multiply=Multiply.DIVIDE),)),
+    ],
+    "a vector table": [*READY, replace(STORED, load_table=1)],
+    "an idle compute": [*READY, STORED, Compute(after_vector=1, idle=1, mark=1)],
+    "idle after work": [*READY, replace(PIXEL, width=20, suspend=1), Compute(idle=1)],
 }
 NAMES = [name for name, value in vars(timing).items() if name.isupper() and type(value) is int]
 LATENCIES = [name for name in NAMES[NAMES.index("FETCH_REQUEST") :] if name != "COMPUTE_TURNAROUND"]

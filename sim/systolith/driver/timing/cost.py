@@ -160,7 +160,7 @@ def vector_cycles(config: Config, command: Vector) -> int:
 
 def vector_flush(config: Config, command: Vector) -> int:
     """From its last beat until it is done."""
-    store = timing.vector_beats(config, command.output) if command.output else 0
+    store = timing.vector_beats(config, command.output)
     return timing.VECTOR_FLUSH + max(store, timing.vector_reduction(config) * bool(command.reduce))
 
 

@@ -48,7 +48,7 @@ class ComputeUnit:
         for command in queue.commands:
             start = yield from queue.start()
             if command.idle:
-                self._begin(start, max(start.cycle, self._cycle + 1) + timing.COMPUTE_IDLE)
+                self._begin(start, max(start.cycle, self._cycle) + timing.COMPUTE_IDLE)
                 queue.taken.add(self._cycle)
             else:
                 self._begin(start, start.cycle + timing.COMPUTE_START)
