@@ -130,6 +130,27 @@ def test_a_product_loses_its_zero_points(zero_points, dtype):
     ]
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("count_padding", [False, True])
+def test_an_average_in_float_is_a_convolution_and_a_division(dtype, count_padding):
+    pool = ops.AveragePool((2, 3), (1, 2), (1, 0, 1, 2), count_padding, (0, 1), ops.Rounding.EVEN)
+    graph = lowered(chain(pool, dtype=dtype), "n0")
+    assert kinds(graph)[-4:] == ["depthwise_conv2d", "cast", "div", "quantize"]
+    assert (graph.nodes[-4].name, graph.nodes[-4].file_macs) == ("n0", 0)
+
+
+def test_a_maximum_of_uint8_is_taken_as_int8():
+    graph = lowered(chain(ops.MaxPool((2, 2), (1, 1), (1, 0, 0, 1)), CONV, dtype=np.uint8), "n1")
+    assert kinds(graph) == ["recenter", "max_pool2d", "conv2d"]
+
+
+@pytest.mark.parametrize(("bounds", "step"), [((1, 2), 1), ((2, -1, -2), 4), ((0, 3), -2)])
+def test_a_slice_of_a_reversed_tensor_is_one_slice(bounds, step):
+    steps = ops.Slice.along((1, 6, 6, 2), 1, 5, -1, -2), ops.Slice.along((1, 3, 6, 2), 1, *bounds)
+    (node,) = lowered(chain(*steps), "n1").nodes
+    assert node.operator.step[1] == step
+
+
 def test_a_new_tensor_never_takes_the_name_of_one_that_was_dropped():
     builder = chain(CONV, dtype=np.uint8)
     builder.add("x:int8", ops.Cast(np.dtype(np.int8)), "x")

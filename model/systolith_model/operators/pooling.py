@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from systolith_model.graph import Array, Operator, TensorType
+from systolith_model.graph import Array, Operator, Shape, TensorType
 from systolith_model.operators.checks import (
     FLOAT32,
     INT8,
@@ -95,8 +95,7 @@ class AveragePool(Operator):
         (x,) = inputs
         terms = x.astype(FLOAT32) if self.in_float else x.astype(INT16) - self.input_zero_point
         sums = windows(terms, self.kernel, self.stride, self.padding).sum((3, 4))
-        rows, columns = (self._counts(a, x.shape[1 + a], sums.shape[1 + a]) for a in (0, 1))
-        counts = np.outer(rows, columns)[..., None]
+        counts = self.divisors(x.shape, sums.shape)
         if self.in_float:
             mean = np.asarray(sums / counts.astype(FLOAT32))
             return saturate(mean, x.dtype) if self.rounding else mean
@@ -106,6 +105,11 @@ class AveragePool(Operator):
             bits = np.frexp(counts - 1)[1].astype(np.int64)
             mean = scale(sums, ((2**30 + 1) << bits) // counts, 30 + bits, False)
         return np.asarray((mean + self.output_zero_point).clip(self.minimum, self.maximum), INT8)
+
+    def divisors(self, source: Shape, output: Shape) -> Array:
+        """[H, W, 1], for an input and an output of these shapes."""
+        rows, columns = (self._counts(a, source[1 + a], output[1 + a]) for a in (0, 1))
+        return np.outer(rows, columns)[..., None]
 
     def _counts(self, axis: int, size: int, outputs: int) -> Array:
         before, after = self.padding[2 * axis : 2 * axis + 2]

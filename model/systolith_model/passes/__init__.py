@@ -12,11 +12,14 @@ from systolith_model.passes.verify import verify_lowered
 __all__ = ["lower", "verify_lowered"]
 
 _JOINING: tuple[Rule, ...] = (
+    simplify.slice_before_reversing,
     simplify.skip_leading_axes,
     signs.sign_operands,
     signs.move_as_int8,
+    signs.pool_as_int8,
     signs.cancel_recentering,
     expand.matmul_to_fully_connected,
+    expand.divide_pool_in_float,
     fuse.fuse_add,
     fuse.fuse_into_layer,
     fuse.fuse_padding,

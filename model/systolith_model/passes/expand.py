@@ -2,13 +2,41 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
 from systolith_model import operators as ops
-from systolith_model.graph import Node, Operator
-from systolith_model.operators.checks import INT8, INT32
+from systolith_model.graph import Array, Node, Operator
+from systolith_model.operators.checks import FLOAT32, INT8, INT32
 from systolith_model.passes.rewriting import Context
+
+
+class _Steps:
+    """The nodes that take the place of one. Methods give the name of the new node's output."""
+
+    def __init__(self, context: Context, node: Node) -> None:
+        self._context, self._node = context, node
+        self._nodes: list[Node] = []
+
+    def add(self, stem: str, operator: Operator, *operands: str | Array) -> str:
+        stem = f"{self._node.name}:{stem}"
+        inputs = [x if isinstance(x, str) else self._context.constant(stem, x) for x in operands]
+        self._nodes.append(self._context.step(stem, operator, *inputs))
+        return self._nodes[-1].output
+
+    def add_chief(self, stem: str, operator: Operator, *inputs: str) -> str:
+        """The one that keeps the node's name and its MACs."""
+        node, output = self._node, self.add(stem, operator, *inputs)
+        macs = self._context.graph.macs(node) if node.file_macs is None else node.file_macs
+        self._nodes[-1] = replace(
+            node, operator=operator, inputs=inputs, output=output, file_macs=macs
+        )
+        return output
+
+    def finish(self, part_of: str | None = None) -> list[Node]:
+        self._nodes[-1] = replace(self._nodes[-1], output=self._node.output)
+        return [replace(node, part_of=node.part_of or part_of) for node in self._nodes]
 
 
 def matmul_to_fully_connected(context: Context, node: Node) -> list[Node] | None:
@@ -38,31 +66,42 @@ def remove_zero_points(context: Context, node: Node) -> list[Node] | None:
     if not isinstance(operator, ops.IntMatMul) or operator == ops.IntMatMul():
         return None
     (a, b), p, q = node.inputs, operator.a_zero_point, operator.b_zero_point
-    nodes: list[Node] = []
-
-    def step(stem: str, operator: Operator, *operands: str | int) -> str:
-        stem = f"{node.name}:{stem}"
-        inputs = [
-            x if isinstance(x, str) else context.constant(stem, np.array(x).astype(INT32))
-            for x in operands
-        ]
-        nodes.append(context.step(stem, operator, *inputs))
-        return nodes[-1].output
-
+    steps = _Steps(context, node)
     terms = []
     for stem, name, axis, factor in (("rows", a, 2, -q), ("columns", b, 1, -p)):
         if factor:
-            wide = step(f"{stem}_int32", ops.Cast(INT32), name)
-            total = step(f"{stem}_sum", ops.Reduce("sum", (axis,), keep_dims=True), wide)
-            terms.append(step(f"{stem}_term", ops.Elementwise("mul"), total, factor))
+            wide = steps.add(f"{stem}_int32", ops.Cast(INT32), name)
+            total = steps.add(f"{stem}_sum", ops.Reduce("sum", (axis,), keep_dims=True), wide)
+            terms.append(steps.add(f"{stem}_term", ops.Elementwise("mul"), total, _int32(factor)))
     if p and q:
-        both = context.tensor(a).shape[2] * p * q
-        terms[1] = step("columns_offset", ops.Elementwise("add"), terms[1], both)
-    result = step("product", ops.IntMatMul(), a, b)
-    nodes[-1] = replace(node, operator=ops.IntMatMul(), output=result)
+        both = _int32(context.tensor(a).shape[2] * p * q)
+        terms[1] = steps.add("columns_offset", ops.Elementwise("add"), terms[1], both)
+    result = steps.add_chief("product", ops.IntMatMul(), a, b)
     for term in terms:
-        result = step("corrected", ops.Elementwise("add"), result, term)
-    return [*nodes[:-1], replace(nodes[-1], output=node.output)]
+        result = steps.add("corrected", ops.Elementwise("add"), result, term)
+    return steps.finish()
+
+
+def _int32(value: int) -> Array:
+    return np.array(value).astype(INT32)
+
+
+def divide_pool_in_float(context: Context, node: Node) -> list[Node] | None:
+    """MXNet's average of integers: a convolution with weights of one, and a float division."""
+    pool = node.operator
+    if not isinstance(pool, ops.AveragePool) or pool.rounding != ops.Rounding.EVEN:
+        return None
+    if prod(pool.kernel) * 255 > 2**24:  # The pool's own sums, being floats, would round.
+        return None
+    source, output = context.tensor(node.inputs[0]), context.tensor(node.output)
+    depth, steps = source.shape[3], _Steps(context, node)
+    ones, bias = np.ones((depth, *pool.kernel, 1), INT8), np.zeros(depth, INT32)
+    layer = ops.IntConv2d(ones, 4, bias, pool.stride, padding=pool.padding, groups=depth)
+    sums = steps.add("float32", ops.Cast(FLOAT32), steps.add_chief("sums", layer, *node.inputs))
+    divisors = pool.divisors(source.shape, output.shape).astype(FLOAT32)
+    means = steps.add("means", ops.Elementwise("div"), sums, divisors)
+    steps.add("rounded", ops.Quantize(1, 0, output.dtype, ties_to_even=True), means)
+    return steps.finish(part_of=pool.kind)
 
 
 @dataclass(frozen=True)

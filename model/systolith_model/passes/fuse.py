@@ -10,6 +10,7 @@ from systolith_model.errors import InputError
 from systolith_model.graph import Array, Node, Operator
 from systolith_model.operators.checks import FLOAT32, INT8, INT32
 from systolith_model.operators.rounding import scale
+from systolith_model.passes.axes import BROADCASTING
 from systolith_model.passes.rewriting import Context, absorb
 from systolith_model.scales import quantize_multiplier
 
@@ -148,12 +149,14 @@ def _as_table(context: Context, name: str) -> tuple[str | None, Array, list[Node
 def merge_lookups(context: Context, node: Node) -> list[Node] | None:
     """An elementwise operator whose operands are scalars or functions of one tensor is a table."""
     operator, output = node.operator, context.tensor(node.output)
-    elementwise = ops.Lookup | ops.Clamp | ops.IntAdd | ops.IntMul | ops.IntPRelu | ops.Elementwise
-    if not isinstance(operator, elementwise):
+    if not isinstance(operator, ops.Lookup | ops.Clamp | BROADCASTING):
         return None
     if any(context.tensor(name).dtype != INT8 for name in (*node.inputs, node.output)):
         return None
-    if isinstance(operator, ops.IntAdd) and not operator.requantize.uniform:
+    if (
+        isinstance(operator, ops.IntAdd | ops.IntSquaredDifference)
+        and not operator.requantize.uniform
+    ):
         return None
     operands = [found for name in node.inputs if (found := _as_table(context, name))]
     sources = {source for source, _, _ in operands if source}

@@ -1,5 +1,6 @@
 """Rules that turn uint8 into int8, with the zero points moved by 128."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from systolith_model import operators as ops
@@ -7,7 +8,7 @@ from systolith_model.graph import Node, Operator, Quantization
 from systolith_model.operators.checks import INT8, UINT8
 from systolith_model.passes.rewriting import Context, absorb
 
-_MOVES = (ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.ResizeNearest, ops.MaxPool)
+_MOVES = (ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.ResizeNearest)
 
 
 def _lowered(quantization: Quantization | None) -> Quantization | None:
@@ -50,14 +51,32 @@ def move_as_int8(context: Context, node: Node) -> list[Node] | None:
         operator = ops.Clamp(operator.minimum - 128, operator.maximum - 128)
     elif not isinstance(operator, _MOVES):
         return None
-    inputs = [pair[0].inputs[0] for pair in found if pair]
-    moved = context.step(
-        f"{node.output}:int8", operator, *inputs, quantization=_lowered(output.quantization)
+    return _as_int8(context, node, operator, [pair[0].inputs[0] for pair in found if pair])
+
+
+def pool_as_int8(context: Context, node: Node) -> list[Node] | None:
+    """The array takes maxima of int8 alone."""
+    source = context.tensor(node.inputs[0])
+    if not isinstance(node.operator, ops.MaxPool) or source.dtype != UINT8:
+        return None
+    quantization = _lowered(source.quantization)
+    signed = context.step(
+        f"{node.inputs[0]}:int8", ops.Recenter(), *node.inputs, quantization=quantization
     )
-    back = Node(
-        context.builder.fresh(f"{node.name}:uint8"), ops.Recenter(), (moved.output,), node.output
-    )
-    return [replace(node, operator=operator, inputs=moved.inputs, output=moved.output), back]
+    return _as_int8(context, node, node.operator, [signed.output], signed)
+
+
+def _as_int8(
+    context: Context, node: Node, operator: Operator, inputs: Sequence[str], *before: Node
+) -> list[Node]:
+    quantization = _lowered(context.tensor(node.output).quantization)
+    moved = context.step(f"{node.output}:int8", operator, *inputs, quantization=quantization)
+    back = context.step(f"{node.name}:uint8", ops.Recenter(), moved.output)
+    return [
+        *before,
+        replace(node, operator=operator, inputs=moved.inputs, output=moved.output),
+        replace(back, output=node.output),
+    ]
 
 
 def cancel_recentering(context: Context, node: Node) -> list[Node] | None:

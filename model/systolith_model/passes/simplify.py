@@ -50,6 +50,20 @@ def merge_transposes(context: Context, node: Node) -> list[Node] | None:
     return [*nodes, replace(node, operator=last.operator, inputs=last.inputs)]
 
 
+def slice_before_reversing(context: Context, node: Node) -> list[Node] | None:
+    """So the steps of a recurrence that runs backwards need no reversed copy of their input."""
+    second, found = node.operator, context.source(node.inputs[0], Slice)
+    if not (isinstance(second, Slice) and found and min(found[1].step, default=1) < 0):
+        return None
+    earlier, first = found
+    bounds = []
+    for axis, size in enumerate(context.tensor(node.output).shape):
+        begin = first.begin[axis] + first.step[axis] * second.begin[axis]
+        step = first.step[axis] * second.step[axis] if size > 1 else 1
+        bounds.append((begin, begin + step * (size - 1) + (1 if step > 0 else -1), step))
+    return [replace(node, operator=Slice(*zip(*bounds, strict=True)), inputs=earlier.inputs)]
+
+
 def moves_to_reshapes(context: Context, node: Node) -> list[Node] | None:
     """For an operator that leaves every element where it is in memory."""
     operator, shape = node.operator, context.tensor(node.output).shape
