@@ -73,7 +73,7 @@ LATENCIES = [name for name in NAMES[NAMES.index("FETCH_REQUEST") :] if name != "
 
 def estimated(commands):
     size = len(b"".join(map(encode, commands)))
-    segment = Segment((), (), (), (), tuple(commands), ADDRESS, size, 0)
+    segment = Segment((), (), (), tuple(commands), ADDRESS, size, 0)
     layers = driver.estimate_turns(Program(SMALL, (segment,), (), 0, {}), MEMORY)
     return sum(layer.cycles for layer in layers)
 
