@@ -13,7 +13,12 @@ from systolith.driver.lower.kernels import Layer, Matrices
 from systolith.driver.lower.partition import Partition
 from systolith.driver.lower.rules import KernelRule, VectorRule, ViewRule
 from systolith.driver.lower.vector.expressions import Operation, Read, walk
-from systolith.driver.lower.vector.layers import VectorLayer, shared_tensors, vector_layers
+from systolith.driver.lower.vector.layers import (
+    VectorLayer,
+    shared_tensors,
+    soonest_first,
+    vector_layers,
+)
 from systolith.driver.lower.vector.passes import ELEMENTS, FLOATS, Builder, Label, Result
 from systolith.driver.lower.vector.values import Value
 from systolith.driver.lower.views import View
@@ -70,7 +75,7 @@ class Layering:
                     self._define(node, self._unit.reshaped(value, tensors[node.output].shape))
         self._hand_on(nodes)
         self._close()
-        return list(self._layers.values())
+        return soonest_first(list(self._layers.values()))
 
     def _fresh(self, kind: str) -> str:
         names = (f"{kind} {number}" for number in self._numbers)

@@ -22,6 +22,7 @@ TRAFFIC_WEIGHT = 0.04
 """A bus cycle that the array hides still delays prefetches, and costs energy."""
 COMMAND_WEIGHT = 0.3
 """The same for a word of commands, which also makes the program larger."""
+_OVERLAP = 3
 
 _COMPUTE_WORDS, TRANSFER_WORDS = words_of(Compute), words_of(Load)
 
@@ -149,7 +150,10 @@ class Pricing:
         edges = load + store + lag + min(work, bus) / drains / 2
         # The next layer can begin on the first blocks only if they are finished early.
         wait = 0 if pixels_first and self._blocks > 2 else flush
-        cycles = max(limits) + edges + wait + TRAFFIC_WEIGHT * bus + COMMAND_WEIGHT * words
+        traffic = TRAFFIC_WEIGHT * bus + COMMAND_WEIGHT * words
+        cycles = max(limits) + edges + wait + traffic
+        if problem.overlapped:
+            cycles = max(limits) + (edges + wait) / _OVERLAP + traffic * _OVERLAP
         return Price(cycles, work, lag + (flush + wait) / 2, words, weights, fetches)
 
     def _transfers(self, channels: int) -> tuple[float, float, float]:

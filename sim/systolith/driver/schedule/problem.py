@@ -46,6 +46,8 @@ class Problem(NamedTuple):
     """The space for staging input blocks."""
     output_bytes: int = 0
     """The space for staging output and operand blocks."""
+    overlapped: bool = False
+    """The vector unit works beside it, which hides its two ends but competes for the bus."""
 
     def staged_bytes(self, channels: int) -> int:
         """What so many channels of one pixel take of `output_bytes`."""

@@ -4,7 +4,8 @@ This is a shortest path. A point is a place between two layers, with the tensors
 there, and an edge is one layer or a chain. Chains are short, so the time is linear in the layers.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import inf, prod
@@ -12,9 +13,8 @@ from typing import NamedTuple
 
 from systolith.device import Memory
 from systolith.driver.lower import Stage
-from systolith.driver.lower.kernels import Layer
+from systolith.driver.lower.kernels import Layer, Matrices
 from systolith.driver.lower.vector.layers import VectorLayer
-from systolith.driver.lower.vector.passes import Pass
 from systolith.driver.schedule.chain import Chain, link_up
 from systolith.driver.schedule.depth_first import chain_group, plan_chain
 from systolith.driver.schedule.regions import Regions
@@ -22,6 +22,7 @@ from systolith.driver.schedule.residency import Readers, Scratchpad
 from systolith.driver.schedule.sharing import Sharing
 from systolith.driver.schedule.splitting import split
 from systolith.driver.schedule.steps import Group
+from systolith.driver.schedule.sweeps import Sweep
 from systolith.driver.schedule.tiling import best_pitch
 from systolith.driver.schedule.vector import describe, packing, plan_sweeps, sweep_cycles
 from systolith.driver.schedule.whole_layer import plan_layer
@@ -53,13 +54,24 @@ class Search:
             index: [part for kernel in layer.kernels for part in split(kernel, config)]
             for index, layer in self._layers.items()
         }
+        makers = {
+            name: n
+            for n, x in enumerate(stage.layers)
+            for name in x.outputs
+            if n not in self._layers
+        }
+        self._matrices: dict[int, list[Matrices]] = defaultdict(list)
+        """Weights are tiled as soon as the vector unit has made them, or else just before use."""
+        for index, layer in self._layers.items():
+            if matrices := layer.matrices:
+                self._matrices[makers.get(matrices.view.sources[0], index)].append(matrices)
         self._sharing = Sharing(stage.layers, config)
         self._points = [[_Point(0, self._sharing.empty(0))]]
 
     def groups(self) -> list[Group]:
         for last, layer in enumerate(self._all):
             if isinstance(layer, VectorLayer):
-                group, start = self._sweeps(last, layer.passes), self._points[last][0]
+                group, start = self._sweeps(last, layer), self._points[last][0]
                 pad, made = self._sharing.empty(last + 1), partial(replace, group)
                 self._points.append([_Point(start.cycles + group.cycles, pad, start, made)])
             else:
@@ -70,20 +82,25 @@ class Search:
             point = point.previous
         return groups[::-1]
 
-    def _sweeps(self, index: int, passes: Sequence[Pass]) -> Group:
-        config, area = self._config, self._sharing.area(index)
-        wanted = self._readers.after(index) if index not in self._layers else passes[0].sizes
-        sweeps = list(plan_sweeps(index, passes, wanted, area, config))
-        cycles = sum(sweep_cycles(sweep, config, self._memory) for sweep in sweeps)
-        return Group(range(index, index + 1), sweeps, [describe(sweeps)], cycles)
+    def _sweeps(self, index: int, layer: VectorLayer) -> Group:
+        area, wanted = self._sharing.area(index), self._readers.after(index)
+        sweeps = list(plan_sweeps(index, layer.passes, wanted, area, self._config))
+        cycles = sum(sweep_cycles(sweep, self._config, self._memory) for sweep in sweeps)
+        steps = [*sweeps, *self._packing(index)]
+        return Group(range(index, index + 1), steps, [describe(sweeps)], cycles)
+
+    def _packing(self, index: int) -> Iterator[Sweep]:
+        """Copies into tiles the run-time weights whose turn comes with a layer."""
+        for matrices in self._matrices[index]:
+            copy = packing(matrices, self._config)
+            yield from plan_sweeps(
+                index, [copy], copy.sizes, self._sharing.area(index), self._config
+            )
 
     def _whole(self, index: int, pad: Scratchpad, stored: bool) -> Group | None:
         layer, beside = self._layers[index], self._sharing.beside(index)
         group = plan_layer(index, layer, self._kernels[index], pad, self._memory, stored, beside)
-        if group and layer.matrices:
-            first = self._sweeps(index, [packing(layer.matrices, self._config)])
-            return replace(group, steps=[*first.steps, *group.steps])
-        return group
+        return group and replace(group, steps=[*self._packing(index), *group.steps])
 
     def _reach(self, last: int) -> list[_Point]:
         """The best ways to the end of a layer, one for each set of tensors on chip."""

@@ -19,18 +19,23 @@ from systolith_hw.instructions import Element
 _WORTHWHILE = 512
 """Passes share a sweep only if a block then has this many elements, or all of them."""
 _LONGEST_PART = 512
+_FEW, _MANY_BLOCKS = 8, 8192
 
 
 def plan_sweeps(
     layer: int, passes: Sequence[Pass], wanted: Collection[str], addresses: range, config: Config
 ) -> Iterator[Sweep]:
     """`wanted` are the results that are needed after the layer. The area is in bank 1."""
-    waiting = list(passes)
+    waiting, apart = _in_phases(passes)
 
     def sweep_of(count: int) -> Sweep | None:
         own, later = waiting[:count], waiting[count:]
         tables = {each.assembled.table for each in own} - {None}
-        if len(tables) > 1 or (rank := shared_rank(own)) is None:
+        if (
+            len(tables) > 1
+            or len({each in apart for each in own}) > 1
+            or (rank := shared_rank(own)) is None
+        ):
             return None
         read_later = {name for each in later for view in each.views for name in view.sources}
         plan = Plan(own, rank, read_later.union(wanted))
@@ -49,6 +54,26 @@ def plan_sweeps(
             sweep = longer
         del waiting[: len(sweep.plan.passes)]
         yield sweep
+
+
+def _in_phases(passes: Sequence[Pass]) -> tuple[list[Pass], set[Pass]]:
+    """A pass over few values for each row costs a whole latency in every block. So those that
+    need no large pass come before all, and those that no large pass needs come after. Gives the
+    new order, and the passes that were taken apart."""
+    most = max(prod(each.shape) for each in passes)
+    large = {each for each in passes if prod(each.shape) * _FEW > most or most < _MANY_BLOCKS}
+    makers = {name: each for each in passes for name in each.sizes}
+    needs = {
+        each: {makers[x] for view in each.views for x in view.sources if x in makers}
+        for each in passes
+    }
+    later, earlier = set(large), set(large)
+    for each in passes:
+        later |= {each} if needs[each] & later else set()
+    for each in reversed(passes):
+        earlier |= needs[each] if each in earlier else set()
+    order = sorted(passes, key=lambda each: (each in later, each in later - earlier))
+    return order, {*passes} - (earlier & later)
 
 
 def _in_two_steps(whole: Pass) -> list[Pass]:

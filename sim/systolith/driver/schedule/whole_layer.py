@@ -12,6 +12,8 @@ from systolith.driver.schedule.steps import Group, Work
 from systolith.driver.schedule.tiling import choose_tiling
 
 _STRIPES = (1, 2, 3, 4, 6)
+_BUS_WEIGHT = 0.1
+"""What a cycle of the bus costs the vector unit."""
 
 
 def plan_layer(
@@ -41,6 +43,7 @@ def plan_layer(
             output_staged=not kept,
             input_bytes=0 if source else len(inputs.addresses),
             output_bytes=len(outputs.addresses) if operand is outputs or not kept else 0,
+            overlapped=bool(beside),
         )
         if not (found := _in_stripes(problem, beside if len(kernels) == 1 else 0)):
             return None
@@ -62,9 +65,13 @@ def _in_stripes(problem: Problem, beside: float) -> tuple[Tiling, float, list[Bo
     for count in (x for x in _STRIPES if x == 1 or (beside and x <= size[axis])):
         stripe = (*size[:axis], ceil_div(size[axis], count), *size[axis + 1 :])
         if found := choose_tiling(problem._replace(kernel=problem.kernel._replace(size=stripe))):
-            tiling, cycles = found[0], found[1].cycles * size[axis] / stripe[axis]
-            if cycles + beside / count < least:
+            tiling, price = found
+            cycles = price.cycles * size[axis] / stripe[axis]
+            # The vector unit's share of one stripe can hide behind all the other stripes.
+            exposed = max(0, beside - (count - 1) * cycles / 2) / count
+            fetching = count * price.weights / problem.memory.bytes_per_cycle
+            if (total := cycles + exposed + _BUS_WEIGHT * fetching) < least:
                 box, pieces = whole(size), even_pieces(range(size[axis]), count)
                 stripes = [(*box[:axis], piece, *box[axis + 1 :]) for piece in pieces]
-                best, least = (tiling, cycles, stripes), cycles + beside / count
+                best, least = (tiling, cycles, stripes), total
     return best

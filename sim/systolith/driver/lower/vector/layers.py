@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 
+from systolith.driver.lower.kernels import Layer
 from systolith.driver.lower.rules import Rule, VectorRule, ViewRule
 from systolith.driver.lower.vector.passes import Pass, Result
 from systolith.driver.lower.views import View
@@ -12,6 +14,7 @@ from systolith_model.graph import Graph, Node, Shape
 
 _INCIDENTAL = ("quantize", "dequantize", "cast", "affine", "reshape", "transpose", "slice")
 """A layer is named after one of these only if it does nothing else."""
+_PRODUCTS = ("conv2d", "depthwise_conv2d", "transpose_conv2d", "fully_connected", "matmul")
 
 
 @dataclass(eq=False)
@@ -25,14 +28,20 @@ class VectorLayer:
 
     @classmethod
     def of(cls, passes: Sequence[Pass], nodes: Sequence[Node]) -> "VectorLayer":
-        """It is named after the operator that most of `nodes` belong to."""
+        """It is named after the operator that most of `nodes` belong to. The rounding of a layer's
+        input and the scaling of its sums are parts of that layer, but are not its product."""
         kinds = {node: node.part_of or node.operator.kind for node in nodes}
+        kinds = {node: "quantize" if kind in _PRODUCTS else kind for node, kind in kinds.items()}
         if not kinds:
             return cls(next(iter(passes[-1].results)).name, "copy", passes)
-        votes = Counter(kinds.values())
-        chief = max(
-            kinds, key=lambda x: (kinds[x] not in _INCIDENTAL, votes[kinds[x]], bool(x.part_of))
-        )
+        largest = max(prod(each.shape) for each in passes)
+        main = {node for each in passes if prod(each.shape) == largest for node in each.nodes}
+        votes = Counter(kind for node, kind in kinds.items() if node in main)
+
+        def rank(node: Node) -> tuple[bool, bool, int]:
+            return node in main, kinds[node] not in _INCIDENTAL, votes[kinds[node]]
+
+        chief = max(kinds, key=rank)
         return cls(chief.name, kinds[chief], passes)
 
     @property
@@ -67,6 +76,21 @@ def vector_layers(passes: Sequence[Pass]) -> Iterator[list[Pass]]:
         touched |= {*own, *(result.name for result in each.results)}
     if layer:
         yield layer
+
+
+def soonest_first(layers: Sequence[Layer | VectorLayer]) -> list[Layer | VectorLayer]:
+    """Among consecutive layers of the vector unit, those whose inputs the array finishes first
+    go first. They can then run beside the array's layer for which the others wait."""
+    ready: dict[str, int] = {}
+    keys, last = {}, -1
+    for index, layer in enumerate(layers):
+        sources = (name for view in layer.views for name in view.sources)
+        after = max((ready.get(name, -1) for name in sources), default=-1)
+        if isinstance(layer, Layer):
+            after = last = index
+        keys[layer] = last, isinstance(layer, VectorLayer), after
+        ready |= dict.fromkeys(layer.outputs, after)
+    return sorted(layers, key=keys.__getitem__)
 
 
 def shared_tensors(graph: Graph, rules: Mapping[str, Rule | None]) -> set[str]:
