@@ -1,5 +1,6 @@
 """The third pass: addresses in memory for the tensors that a schedule loads or stores."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from systolith.driver.schedule.steps import Group
 
 ALIGNMENT = 64
-_OVERLAP = 3
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
@@ -38,11 +38,11 @@ def allocate(
         outputs = (name for index in group.layers for name in stage.layers[index].outputs)
         born |= dict.fromkeys((*outputs, *group.sizes), time)
         last_use |= {name: time for x in group.steps for view in x.loads for name in view.sources}
-    # The array and the vector unit work on neighbouring groups at once.
-    slack = _OVERLAP if sizes else 0
-    last_use = {
-        name: len(groups) if name in constants else x + slack for name, x in last_use.items()
-    }
+    if sizes:
+        # The vector unit works beside the array's next groups, which must not wait to reuse memory.
+        busy = [time for time, group in enumerate(groups) if group.uses_array] + [len(groups)]
+        last_use = {x: busy[min(bisect(busy, t) + 1, len(busy) - 1)] for x, t in last_use.items()}
+    last_use |= {name: len(groups) for name in last_use if name in constants}
     last_use |= dict.fromkeys(sorted(stage.outputs.values()), len(groups))
     lives = {name: range(born.get(name, 0), time + 1) for name, time in last_use.items()}
     blocks = pack({name: sizes.get(name) or size(name) for name in lives}, lives)

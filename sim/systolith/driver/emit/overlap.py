@@ -17,6 +17,11 @@ from systolith_hw.isa import Command, Compute, Drain, Transfer, Unit, Vector
 
 _ARRAY, _LOAD, _STORE, _VECTOR, _VECTOR_LOAD, _VECTOR_STORE = _STRANDS = range(6)
 """Each strand keeps its order. The array's has its WEIGHTS, COMPUTEs and DRAINs."""
+_TAKEN = 0.55
+"""A DRAIN takes the vector unit's multipliers, and a STORE its bank's port. This share of their
+cycles holds it up."""
+_CONTENTION = 1.2
+"""All else that slows the vector unit."""
 
 
 def _strand(entry: Entry) -> int:
@@ -59,6 +64,8 @@ def interleaved(
         end = max(start + busy, free[Unit.COMPUTE] if isinstance(command, Drain) else 0)
         free[command.unit], starts[strand] = end, start
         ends[strand].append(end + lag)
+        if free[Unit.VECTOR] > start and command.unit in (Unit.DRAIN, Unit.STORE):
+            free[Unit.VECTOR] = ends[_VECTOR][-1] = free[Unit.VECTOR] + _TAKEN * busy
         yield entry
     yield from marks.before(-1, len(strands[_VECTOR_STORE]), stalled=True)
 
@@ -93,7 +100,7 @@ def _cycles(c: Command, config: Config, memory: Memory) -> tuple[float, float]:
         case Drain():
             tiles = ceil_div(c.channels, c.tile_channels)
             pixel = cost.drain_pixel_cycles(config, c.route, min(c.channels, c.tile_channels))
-            return tiles * c.width * c.height * pixel, timing.result(config)
+            return tiles * max(1, c.blocks) * c.width * c.height * pixel, timing.result(config)
         case Vector():
-            return cost.vector_cycles(config, c), 0
+            return _CONTENTION * cost.vector_cycles(config, c), 0
     return 0, 0

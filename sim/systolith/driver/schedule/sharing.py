@@ -19,6 +19,8 @@ from systolith_hw.instructions import STEP_BITS
 
 _WORTHWHILE = 0.05
 """The array gives up room if the vector unit's cycles next to it are this share of its own."""
+_THROUGHOUT = 0.2
+"""If they are this share of a whole segment's, the two units drift too far apart to tell."""
 _SMALLEST_BANK = 8192
 
 
@@ -28,15 +30,16 @@ class Sharing:
         self._whole = range(bank)[ALIGNMENT - (1 << STEP_BITS) :]
         runs = [list(run) for _, run in groupby(range(len(layers)), lambda n: type(layers[n]))]
         cycles = [sum(_cycles(layers[index], config) for index in run) for run in runs]
-        vector = [layer for layer in layers if isinstance(layer, VectorLayer)]
+        vector = {x: _cycles(x, config) for x in layers if isinstance(x, VectorLayer)}
         # Passes that follow each other on chip need large blocks, to hide their latency.
-        chained = sum(_cycles(layer, config) * (1 if layer.passes[1:] else -1) for layer in vector)
+        chained = sum(own * (1 if layer.passes[1:] else -1) for layer, own in vector.items())
         lent = self._whole[-bank * (3 if chained > 0 else 1) // 4 :]
         self._lent: dict[int, range] = {}
         self._beside: dict[int, float] = {}
         for number, run in enumerate(runs):
             near = [n for n in (number - 1, number + 1) if 0 <= n < len(runs)]
             worthwhile = sum(cycles[n] for n in near) > _WORTHWHILE * cycles[number]
+            worthwhile |= sum(vector.values()) > _THROUGHOUT * sum(cycles)
             if isinstance(layers[run[0]], Layer) and worthwhile and bank >= _SMALLEST_BANK:
                 self._lent |= {index: lent for n in (number, *near) for index in runs[n]}
                 for other in near:

@@ -85,6 +85,10 @@ class Group:
     """As the search priced them."""
 
     @property
+    def uses_array(self) -> bool:
+        return any(isinstance(step, Work) for step in self.steps)
+
+    @property
     def sizes(self) -> dict[str, int]:
         """The bytes of each tensor that its sweeps make."""
         passes = (x for step in self.steps if isinstance(step, Sweep) for x in step.plan.passes)
