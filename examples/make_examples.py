@@ -2,8 +2,15 @@
 
 from collections.abc import Callable
 
-from examples.generators import described, detector, integer, onnx_network, transformer
-from systolith.examples import EXAMPLES
+from examples.generators import (
+    described,
+    detector,
+    integer,
+    language_model,
+    onnx_network,
+    transformer,
+)
+from systolith.examples import EXAMPLES, LANGUAGE_MODEL
 
 GENERATORS: dict[str, Callable[[], bytes]] = {
     "tosa_conv_int4.json": integer.tosa_convolution,
@@ -14,11 +21,12 @@ GENERATORS: dict[str, Callable[[], bytes]] = {
     "onnx_network.onnx": onnx_network.onnx_network,
     "onnx_transformer.onnx": transformer.onnx_transformer,
     "tvm_detector.json": detector.tvm_detector,
+    "language_model.gguf": language_model.language_model,
 }
 
 
 def main() -> None:
-    for example in EXAMPLES:
+    for example in (*EXAMPLES, LANGUAGE_MODEL):
         example.path.write_bytes(GENERATORS[example.file]())
         print(example.path)
 

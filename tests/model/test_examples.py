@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from examples.make_examples import GENERATORS
-from systolith.examples import EXAMPLES
+from systolith.examples import EXAMPLES, LANGUAGE_MODEL
 from systolith_model.execute import execute
 from systolith_model.formats import ReadOptions, read_graph
 from tests.model.float_graphs import normal
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+@pytest.mark.parametrize("example", [*EXAMPLES, LANGUAGE_MODEL], ids=lambda example: example.name)
 def test_the_shipped_file_is_what_its_generator_writes(example):
     assert example.path.read_bytes() == GENERATORS[example.file](), "run examples.make_examples"
 

@@ -28,10 +28,14 @@ def gaps(used: Collection[range], end: int) -> Iterator[range]:
 
 
 def allocate(
-    stage: Stage, groups: Sequence["Group"], size: Callable[[str], int], constants: Collection[str]
+    stage: Stage,
+    groups: Sequence["Group"],
+    size: Callable[[str], int],
+    constants: Collection[str],
+    pinned: Collection[str] = (),
 ) -> dict[str, range]:
     """A tensor lives from the group that makes it to the last that loads it, and a constant lives
-    throughout. One that stays on chip needs no memory."""
+    throughout. One that stays on chip needs no memory, and one that is `pinned` has its own."""
     born, sizes, last_use = dict[str, int](), dict[str, int](), dict[str, int]()
     for time, group in enumerate(groups):
         sizes |= group.sizes
@@ -44,7 +48,7 @@ def allocate(
         last_use = {x: busy[min(bisect(busy, t) + 1, len(busy) - 1)] for x, t in last_use.items()}
     last_use |= {name: len(groups) for name in last_use if name in constants}
     last_use |= dict.fromkeys(sorted(stage.outputs.values()), len(groups))
-    lives = {name: range(born.get(name, 0), time + 1) for name, time in last_use.items()}
+    lives = {x: range(born.get(x, 0), time + 1) for x, time in last_use.items() if x not in pinned}
     blocks = pack({name: sizes.get(name) or size(name) for name in lives}, lives)
     verify(blocks, lives)
     return blocks

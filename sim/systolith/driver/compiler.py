@@ -1,5 +1,7 @@
 """From an integer graph to a program, pass by pass: lower, schedule, allocate and emit."""
 
+from collections.abc import Mapping
+
 from systolith.device import Memory
 from systolith.driver.allocation import aligned, allocate
 from systolith.driver.emit import emit
@@ -17,10 +19,20 @@ ADDRESS_SPACE = 1 << 32
 
 
 def compile_graph(
-    graph: Graph, config: Config, memory: Memory, *, observe: bool = False, fuse: bool = True
+    graph: Graph,
+    config: Config,
+    memory: Memory,
+    *,
+    observe: bool = False,
+    fuse: bool = True,
+    origin: int = 0,
+    pinned: Mapping[str, int] = {},
 ) -> Program:
-    """With `observe`, every layer's output is also stored. Without `fuse`, no layers are merged."""
-    lowered, image = lower(graph, observe=observe, fuse=fuse), _Image()
+    """With `observe`, every layer's output is also stored. Without `fuse`, no layers are merged.
+
+    The image begins at `origin`. `pinned` has addresses below that for inputs and outputs.
+    """
+    lowered, image = lower(graph, observe=observe, fuse=fuse), _Image(origin, pinned)
     steps = tuple(
         _segment(lowered, step, config, memory, image) if isinstance(step, Stage) else step
         for step in lowered.steps
@@ -31,9 +43,9 @@ def compile_graph(
 class _Image:
     """Memory holds the segments in turn: tensors, weights, commands, and profile records."""
 
-    def __init__(self) -> None:
+    def __init__(self, origin: int, pinned: Mapping[str, int]) -> None:
         self.blobs: list[Blob] = []
-        self.end = 0
+        self.end, self.pinned = origin, pinned
 
     def reserve(self, size: int) -> int:
         start, self.end = self.end, self.end + aligned(size)
@@ -50,9 +62,11 @@ def _segment(
 ) -> Segment:
     with blame(node=stage.layers[0].name):
         groups = schedule(stage, config, memory)
-        blocks = allocate(stage, groups, lowered.size, lowered.constants)
+        pinned = {stage.outputs.get(name, name): at for name, at in image.pinned.items()}
+        blocks = allocate(stage, groups, lowered.size, lowered.constants, pinned)
         start = image.reserve(max((block.stop for block in blocks.values()), default=0))
         addresses = {name: start + block.start for name, block in blocks.items()}
+        addresses |= {name: at for name, at in pinned.items() if name in lowered.types}
         constants = [name for name in addresses if name in lowered.constants]
         image.blobs += [(addresses[x], lowered.constants[x].tobytes()) for x in constants]
         entries, weights = emit(groups, addresses, image.end, config, memory)

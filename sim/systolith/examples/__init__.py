@@ -12,6 +12,8 @@ class Example:
     description: str
     full_shape: Shape | None = None
     """The input shape of the full-size run, where that is not the file's own."""
+    prompt: str | None = None
+    """For a language model."""
 
     @property
     def path(self) -> Path:
@@ -32,3 +34,4 @@ EXAMPLES = (
     Example("onnx_transformer.onnx", "a float transformer, quantized at run time"),
     Example("tvm_detector.json", "a detector with a segmentation head", (1, 3, 416, 416)),
 )
+LANGUAGE_MODEL = Example("language_model.gguf", "a seeded int4 decoder", prompt="the array")

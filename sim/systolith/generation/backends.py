@@ -2,13 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from systolith import driver
+from systolith.check import Golden
+from systolith.generation.image import Image
 from systolith.generation.phases import Phase
+from systolith.runs import rtl
 from systolith.runs.outcome import Outcome
+from systolith.runs.waves import choose_window
 from systolith_model.execute import execute
 from systolith_model.language.cache import Cache
+
+Follow = Callable[[int], None]
+"""Is told how much of a run's cost is spent."""
 
 
 class Backend(Protocol):
@@ -18,15 +27,23 @@ class Backend(Protocol):
     def cost(self, phase: Phase) -> int:
         """Of one run, roughly."""
 
-    def run(
-        self, phase: Phase, position: int, tokens: Sequence[int], advance: Callable[[int], None]
-    ) -> Outcome:
-        """Its one output is the logits. `advance` is told how much of the cost is spent."""
+    def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:
+        """Its one output is the logits."""
 
 
 @contextmanager
-def open_backend(phases: Sequence[Phase], waves: Path | None = None) -> Iterator[Backend]:
-    yield Computed()
+def open_backend(phases: Sequence[Phase], waves: Path | None) -> Iterator[Backend]:
+    options = phases[0].workload.options
+    if options.backend == "estimate":
+        yield Estimated(Image(phases))
+    elif options.uses_rtl:
+        image = Image(phases)
+        window = choose_window(options, image.until_first_token())
+        design = rtl.choose_design(phases[0].workload)
+        with rtl.open_bench(phases[0].workload, design, image.size, waves, window) as bench:
+            yield Simulated(image, bench)
+    else:
+        yield Computed()
 
 
 class Computed:
@@ -40,11 +57,50 @@ class Computed:
     def cost(self, phase: Phase) -> int:
         return phase.decoder.batch.rows
 
-    def run(
-        self, phase: Phase, position: int, tokens: Sequence[int], advance: Callable[[int], None]
-    ) -> Outcome:
+    def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:
         decoder = phase.decoder
         inputs = decoder.inputs(tokens, position) | self._cache.windows(decoder, position)
         values = execute(decoder.graph, inputs)
         self._cache.store(decoder, position, values)
         return Outcome(outputs=(values[decoder.graph.outputs[0]],))
+
+
+class Estimated:
+    """The runs of a phase differ only in addresses and values, so one estimate serves them all."""
+
+    unit = "starts"
+
+    def __init__(self, image: Image) -> None:
+        self._image, self._outcomes = image, dict[Phase, Outcome]()
+
+    def cost(self, phase: Phase) -> int:
+        return 1
+
+    def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:
+        if phase not in self._outcomes:
+            program = self._image.programs[phase].at(position).program
+            turns = driver.estimate_turns(program, phase.workload.hardware.memory)
+            self._outcomes[phase] = Outcome(program=program, turns=turns)
+        return self._outcomes[phase]
+
+
+class Simulated:
+    """The RTL has its cache in its own memory. The golden model has another, of its own values."""
+
+    unit = "cycles"
+
+    def __init__(self, image: Image, bench: rtl.Bench) -> None:
+        self._image, self._bench, self._cache = image, bench, Cache()
+        for address, data in image.blobs():
+            bench.device.write_memory(address, data)
+
+    def cost(self, phase: Phase) -> int:
+        return self._image.programs[phase].program.segments[0].priced_cycles
+
+    def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:
+        decoder, (program, update) = phase.decoder, self._image.programs[phase].at(position)
+        graph, inputs = decoder.graph, decoder.inputs(tokens, position)
+        golden = Golden(graph, graph, program, inputs | self._cache.windows(decoder, position))
+        self._cache.store(decoder, position, golden.tensors)
+        outcome = self._bench.run(program, golden, inputs, follow, update)
+        return replace(outcome, tensors={}, outputs=(outcome.tensors[graph.outputs[0]],))

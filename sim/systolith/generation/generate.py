@@ -14,6 +14,7 @@ from systolith.generation.request import Request, check_options
 from systolith.generation.results import saving
 from systolith.options import FilePath, Options
 from systolith.runs.hardware import choose_hardware
+from systolith.runs.rtl import finish_waves
 from systolith.runs.runner import Result
 from systolith_model.errors import blame, require
 from systolith_model.graph import Array
@@ -42,6 +43,7 @@ def generate(name: FilePath, request: Request, options: Options, stream: TextIO 
             with open_backend(phases, results.waves) as backend:
                 written = _write(backend, phases, prompt, request, tally, stream)
             report = tally.report()
+            report["warnings"] += finish_waves(results.waves)
             computed = options.backend != "estimate"
             report["generation"] = describe_generation(
                 tally,
@@ -54,7 +56,7 @@ def generate(name: FilePath, request: Request, options: Options, stream: TextIO 
             logits = np.array(written.logits, np.float32).reshape(-1, model.vocabulary)
             outputs = (np.array(prompt, np.int32), np.array(written.tokens, np.int32), logits)
             arrays = dict(zip(_OUTPUTS, outputs, strict=True)) if computed else {}
-            results.write(report, arrays, tally.timeline())
+            results.write(report, arrays, tally.timeline)
     return Result(report, tuple(arrays.values()), {})
 
 

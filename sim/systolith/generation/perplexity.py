@@ -16,6 +16,7 @@ from systolith.options import Data, FilePath, Options
 from systolith.progress import show_progress
 from systolith.report.schema import Accuracy
 from systolith.runs.hardware import choose_hardware
+from systolith.runs.rtl import finish_waves
 from systolith.runs.runner import Result
 from systolith_model.errors import InputError, blame, require
 from systolith_model.files import read_bytes
@@ -65,8 +66,9 @@ def evaluate(
                     scores.append(_scores(outcome.outputs[0], expected.outputs[0], piece[1:]))
                     bar(number + 1)
             report = tally.report()
+            report["warnings"] += finish_waves(results.waves)
             report["accuracy"] = _accuracy(np.concatenate(scores, axis=1), confirm)
-            results.write(report, {}, tally.timeline())
+            results.write(report, {}, tally.timeline)
     return Result(report, (), {})
 
 

@@ -1,17 +1,21 @@
 """Divides the work into phases. Each has one graph, which runs at several positions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from systolith.cosim.image import MAX_SIZE
+from systolith.driver.compiler import ADDRESS_SPACE
 from systolith.options import Options
+from systolith.report.text import byte_size
 from systolith.runs.hardware import Hardware
 from systolith.runs.workload import Workload
 from systolith_model.errors import require
 from systolith_model.language import layers
 from systolith_model.language.decoder import Batch, Decoder, FloatDecoder
-from systolith_model.language.integer_decoder import IntegerDecoder
+from systolith_model.language.integer_decoder import LONGEST_CONTEXT, IntegerDecoder
 from systolith_model.language.model import LanguageModel
+from systolith_model.language.stored import BLOCK
 
 PREFILL, DECODE = "prefill", "decode"
 MOST_ROWS = 32
@@ -42,14 +46,21 @@ def plan(prompt: int, tokens: int) -> dict[str, Plan]:
     return plans
 
 
+def span(plans: Collection[tuple[Batch, Sequence[int]]]) -> range:
+    """The positions that are read or written. Early windows reach back past 0."""
+    first = min(positions[0] - batch.window for batch, positions in plans)
+    return range(first, max(positions[-1] + batch.rows for batch, positions in plans))
+
+
 def prepare(
     model: LanguageModel, plans: Mapping[str, Plan], options: Options, hardware: Hardware
 ) -> list[Phase]:
     """The phases share their weights."""
     exact, bits = options.backend == "reference", int(options.weight_bits or 0)
     widths = {} if exact else layers.choose_widths(model, bits)
+    if not exact:
+        _check_size(model, plans.values(), widths, options)
     operators, notes = layers.operators(model, widths), tuple(layers.conversions(model, widths))
-    require(options.backend in ("reference", "golden"), "only reference and golden run it yet")
     phases = []
     for name, (batch, positions) in plans.items():
         decoder = (FloatDecoder if exact else IntegerDecoder)(model, operators, batch).build()
@@ -57,3 +68,23 @@ def prepare(
         workload = Workload(options, hardware, graph, graph, graph, (), notes)
         phases.append(Phase(name, positions, decoder, workload))
     return phases
+
+
+def _check_size(
+    model: LanguageModel, plans: Collection[Plan], widths: layers.Widths, options: Options
+) -> None:
+    """By the weights and the cache alone, which are known before anything is compiled."""
+    size, positions = model.dimensions, span(plans)
+    require(
+        positions.stop <= LONGEST_CONTEXT,
+        f"the hardware attends to at most {LONGEST_CONTEXT:,} tokens, not {positions.stop:,}",
+    )
+    bits = (x.size * (widths[name] + 16 / BLOCK) for name, x in layers.matrices(model).items())
+    weights = len(plans) * int(sum(bits)) // 8
+    cache = len(positions) * size.layers * 2 * size.key_value_heads * (size.head_width + 4)
+    room, memory = (MAX_SIZE, "simulated") if options.uses_rtl else (ADDRESS_SPACE, "addressable")
+    require(
+        weights + cache <= room or options.backend == "golden",
+        f"it needs {byte_size(weights)} for weights and {byte_size(cache)} for the key-value "
+        f"cache, but the {memory} memory has {byte_size(room)}",
+    )

@@ -10,7 +10,7 @@ from systolith.generation.phases import DECODE, PREFILL, Phase
 from systolith.report.build import build_report
 from systolith.report.limits import limit
 from systolith.report.schema import Checked, Generation, Host, Mismatch, Report, Spent, Work
-from systolith.report.timeline import CommandSpans, Timeline
+from systolith.report.timeline import Timeline
 from systolith.runs.outcome import Outcome
 
 
@@ -58,7 +58,8 @@ class Tally:
         self.runs: dict[str, _Runs] = {}
         self.mismatch: Mismatch | None = None
         self._values = self._cycles = 0
-        self._commands: CommandSpans = {}
+        self.timeline = Timeline([], {})
+        """Empty without `--trace`, since it grows with each command of each run."""
         self._last = Outcome()
 
     def add(self, phase: Phase, position: int, outcome: Outcome) -> None:
@@ -69,10 +70,8 @@ class Tally:
         runs.cycles.append(sum(turn.cycles for turn in outcome.turns))
         runs.layers_checked = max(runs.layers_checked, outcome.checked["layers"])
         self._values += outcome.checked["values"]
-        for unit, spans in outcome.commands.items() if self._options.trace else ():
-            self._commands.setdefault(unit, []).extend(
-                (self._cycles + start, self._cycles + end) for start, end in spans
-            )
+        if self._options.trace:
+            self._extend_timeline(outcome)
         self._cycles += runs.cycles[-1]
         if mismatch := outcome.mismatch:
             mismatch["layer"] = f"{phase.name}/{mismatch['layer']}"
@@ -97,9 +96,13 @@ class Tally:
         report["warnings"] = [*report["warnings"], *self._last.warnings]
         return report
 
-    def timeline(self) -> Timeline:
-        """Each run's cycles are shared among its turns as those of the whole phase are."""
-        return Timeline([], self._commands)
+    def _extend_timeline(self, outcome: Outcome) -> None:
+        *earlier, _ = (runs.outcome for runs in self.runs.values())
+        layers, now = sum(len(x.counters) for x in earlier), self._cycles
+        turns, commands = outcome.timeline
+        self.timeline.turns.extend((layers + n, (now + a, now + b)) for n, (a, b) in turns)
+        for unit, spans in commands.items():
+            self.timeline.commands.setdefault(unit, []).extend((now + a, now + b) for a, b in spans)
 
 
 def describe_generation(
@@ -112,6 +115,7 @@ def describe_generation(
         tokens=tokens,
         text=text,
         ended=ended,
+        cache_bytes=prefill.phase.decoder.cache_row_bytes * (prompt_tokens + tokens - 1),
         prefill=prefill.spent(sum(prefill.cycles), len(prefill.cycles)),
         decode=[decode.spent(cycles, 1) for cycles in decode.cycles] if decode else [],
     )

@@ -19,7 +19,8 @@ class Results(NamedTuple):
 
     @property
     def waves(self) -> Path | None:
-        return self.staging / files.WAVES if self.staging and self.options.waves else None
+        wanted = self.options.waves and self.options.uses_rtl
+        return self.staging / files.WAVES if self.staging and wanted else None
 
     def write(self, report: Report, outputs: Mapping[str, Array], timeline: Timeline) -> None:
         if self.staging:

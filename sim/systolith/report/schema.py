@@ -114,6 +114,7 @@ class Generation(TypedDict):
     tokens: int
     text: str | None
     ended: bool
+    cache_bytes: int
     prefill: Spent
     decode: list[Spent]
     prompt_tokens_per_second: NotRequired[float]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from systolith.cli import examples
-from systolith.examples import EXAMPLES
+from systolith.cli.examples import ALL
 
 
 def test_every_example_matches_on_the_rtl(cli):
@@ -12,15 +12,15 @@ def test_every_example_matches_on_the_rtl(cli):
     assert done.status == 0, done.err
     summary = done.out[done.out.rindex("\nGraph ") :].splitlines()[3:]
     assert [(row.split()[0], row.split()[-1]) for row in summary] == [
-        (example.name, "match") for example in EXAMPLES
+        (example.name, "match") for example in ALL
     ]
-    assert done.out.count("\nTotal ") == len(EXAMPLES)
+    assert done.out.count("\nTotal ") == len(ALL)
 
 
 @pytest.mark.slow
 def test_icarus_names_what_it_leaves_out(cli, monkeypatch):
     cli("examples --backend estimate")
-    reports = {x.name: Path("systolith-out", x.name, "report.json") for x in EXAMPLES}
+    reports = {x.name: Path("systolith-out", x.name, "report.json") for x in ALL}
     cycles = {
         name: json.loads(file.read_text())["total"]["cycles"] for name, file in reports.items()
     }
@@ -40,4 +40,4 @@ def test_full_size(cli):
 
 
 def test_an_unknown_example_lists_the_known(cli):
-    cli("examples resnet").refused(EXAMPLES[0].name)
+    cli("examples resnet").refused(ALL[0].name)

@@ -1,0 +1,61 @@
+"""The device's memory: the key-value cache first, and then a program for each phase."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from systolith import driver
+from systolith.driver.allocation import aligned
+from systolith.driver.program import Blob, Program, Segment
+from systolith.driver.sliding import SlidingProgram, Tape
+from systolith.generation.phases import Phase, span
+from systolith_model.errors import InputError
+from systolith_model.language.decoder import past
+
+
+class Image:
+    def __init__(self, phases: Sequence[Phase]) -> None:
+        self._tapes = dict(_tapes(phases))
+        self.cache_bytes = self.size = max(tape.addresses.stop for tape in self._tapes.values())
+        self.programs: dict[Phase, SlidingProgram] = {}
+        for phase in phases:
+            self.programs[phase] = self._compile(phase)
+            self.size = self.programs[phase].program.memory_bytes
+
+    def blobs(self) -> Iterator[Blob]:
+        """What the host writes once. Rows before the text are masked, but must be numbers."""
+        yield 0, bytes(self.cache_bytes)
+        for sliding in self.programs.values():
+            yield from sliding.program.image
+
+    def until_first_token(self) -> Program:
+        """The prompt's runs and the one after, with the layers named as in the report."""
+        steps: list[Segment] = []
+        for phase, sliding in self.programs.items():
+            (segment,) = sliding.program.segments
+            layers = tuple(replace(x, name=f"{phase.name}/{x.name}") for x in segment.layers)
+            steps += [replace(segment, layers=layers)] * (1 if steps else len(phase.positions))
+        return replace(sliding.program, steps=tuple(steps))
+
+    def _compile(self, phase: Phase) -> SlidingProgram:
+        first, window = phase.positions[0], phase.decoder.batch.window
+        pinned: dict[str, int] = {}
+        for name, tape in self._tapes.items():
+            pinned |= {name: tape.at(first), past(name): tape.at(first - window)}
+        program = driver.compile_graph(
+            phase.workload.graph, *phase.workload.hardware, origin=self.size, pinned=pinned
+        )
+        for step in program.steps:
+            if not isinstance(step, Segment):
+                raise InputError("this hardware cannot run it", node=step.name)
+        return SlidingProgram(program, self._tapes.values(), first)
+
+
+def _tapes(phases: Sequence[Phase]) -> Iterator[tuple[str, Tape]]:
+    positions = span([(phase.decoder.batch, phase.positions) for phase in phases])
+    decoder, start = phases[0].decoder, 0
+    for name in decoder.cached:
+        row = decoder.row_bytes(name)
+        origin = start + aligned(-positions.start * row)
+        addresses = range(start, origin + aligned(positions.stop * row))
+        yield name, Tape(addresses, row, origin)
+        start = addresses.stop

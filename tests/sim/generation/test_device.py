@@ -1,0 +1,88 @@
+"""A language model on the RTL, with its cache in the device's memory."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import systolith
+from examples.generators.language_model import Type, language_model
+from systolith import cosim, driver
+from systolith.generation import backends, phases
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("language") / "tiny.gguf"
+    path.write_bytes(language_model("qwen3", Type.Q4_1, layers=1, width=32, heads=(2, 1, 16)))
+    return path
+
+
+def test_a_token_is_one_start_that_writes_neither_weights_nor_cache(cli, model, monkeypatch):
+    compiled, written, runs = [], [], []
+
+    def spy(owner, name, note):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *x, **y: (note(*x), original(*x, **y))[1])
+
+    spy(driver, "compile_graph", lambda *_: compiled.append(1))
+    spy(cosim.Simulation, "write_memory", lambda _, at, data: written.append((at, len(data))))
+    spy(backends.Simulated, "run", lambda *_: runs.append(len(written)))
+    monkeypatch.setattr(phases, "MOST_ROWS", 3)
+    options = "--prompt QRSTU --tokens 3 --stalls 1 --clock 50 --trace --out out"
+    report = cli("generate", model, options).report()
+    generation, total = report["generation"], report["total"]
+
+    assert (report["match"], report["segments"], report["host"]["steps"]) == (True, 4, 0)
+    assert len(compiled) == 2
+    cache_bytes = written[0][1]
+    assert all(address >= cache_bytes for address, _ in written[1:])
+    assert (
+        sum(size for _, size in written[runs[-1] :]) < 2000 < sum(x for _, x in written[: runs[0]])
+    )
+
+    starts = [generation["prefill"], *generation["decode"]]
+    assert [part["starts"] for part in starts] == [2, 1, 1]
+    for key in ("cycles", "energy_microjoules"):
+        for parts in (starts, report["layers"]):
+            assert sum(part[key] for part in parts) == pytest.approx(total[key], 1e-9)
+    assert generation["tokens_per_second"] == pytest.approx(
+        100e6 / sum(x["cycles"] for x in starts[1:])
+    )
+    slices = json.loads(Path("out/trace.json").read_text())["traceEvents"]
+    assert max(x["ts"] + x["dur"] for x in slices if "ts" in x) == pytest.approx(
+        total["cycles"] / 50
+    )
+    assert generation["text"] == systolith.generate(model, "QRSTU", 3, backend="golden").text
+
+
+def test_a_cache_that_loses_a_bit_is_a_mismatch(cli, model, monkeypatch):
+    run = backends.Simulated.run
+
+    def damaged(self, phase, position, *rest):
+        if phase.name == "decode":
+            (segment,) = self._image.programs[phase].at(position).program.segments
+            keys = next(x for x in segment.inputs if x.name == "blk.0.keys.past")
+            (byte,) = self._bench.device.read_memory(keys.address + keys.size - 1, 1)
+            self._bench.device.write_memory(keys.address + keys.size - 1, bytes([byte ^ 1]))
+        return run(self, phase, position, *rest)
+
+    monkeypatch.setattr(backends.Simulated, "run", damaged)
+    done = cli("generate", model, "--prompt Q --tokens 3 --out out")
+    report = json.loads(Path("out/report.json").read_text())
+    assert (done.status, report["match"], report["generation"]["tokens"]) == (1, False, 1)
+    assert "in the decode run at position 1" in report["mismatch"]["message"]
+
+
+def test_an_estimate_has_cycles_and_no_text(cli, model):
+    report = cli("generate", model, "--prompt Q --tokens 5 --backend estimate --out out").report()
+    assert report["generation"]["text"] is None and not Path("out/outputs.npz").exists()
+    assert [token["cycles"] > 0 for token in report["generation"]["decode"]] == [True] * 4
+
+
+def test_eval_confirms_a_piece(cli, model):
+    Path("text.txt").write_text("QRSTUVW")
+    report = cli("eval", model, "--data text.txt --context 4 --confirm 1 --out out").report()
+    golden = systolith.evaluate(model, "text.txt", context=4).report
+    assert (report["match"], report["segments"], golden["match"]) == (True, 1, None)
+    assert report["accuracy"] == golden["accuracy"] | {"confirmed": 1}
