@@ -6,71 +6,24 @@ probes count conditions that no port shows.
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
 from systolith.cosim.strobes import DONE, STARTED
+from systolith.regress import command_bins
 from systolith.regress.bench import Bench
-from systolith_hw.config import BUS_BYTES
-from systolith_hw.isa import AWAITED, WAIT_BITS, Command, Output, Route, Table, Unit, words_of
+from systolith_hw.isa import (
+    AWAITED,
+    WAIT_BITS,
+    Command,
+    Unit,
+)
 from systolith_hw.registers import Fault
 
 _RELEASE_CYCLES = 3
 """A command that starts this soon after the one it awaits was being held back by it."""
-
-_TRANSFER: dict[str, Callable[[Any], object]] = {
-    "one_byte": lambda c: c.length == 1,
-    "unaligned": lambda c: c.memory % BUS_BYTES and (c.memory - c.buffer) % BUS_BYTES,
-    "across_4k": lambda c: c.memory % 4096 + c.length > 4096,
-    "planes": lambda c: c.runs > 1 and c.planes > 1,
-}
-COMMAND_BINS: dict[Unit, dict[str, Callable[[Any], object]]] = {
-    Unit.LOAD: _TRANSFER,
-    Unit.STORE: _TRANSFER,
-    Unit.COMPUTE: {
-        "int4": lambda c: not c.int8 and not c.depthwise,
-        "int8": lambda c: c.int8 and not c.depthwise,
-        "depthwise_int4": lambda c: c.depthwise and not c.int8,
-        "depthwise_int8": lambda c: c.depthwise and c.int8,
-        "depthwise_strided": lambda c: c.depthwise and 1 < c.keep_x < c.width,
-        "depthwise_one_pixel": lambda c: c.depthwise and c.width == 1,
-        "depthwise_large_kernel": lambda c: (
-            c.depthwise and min(c.kernel_height, c.kernel_width) > 3
-        ),
-        "two_lines": lambda c: c.two_lines and c.keep_y == 1 and c.kernel_height > 1,
-        "two_lines_strided": lambda c: c.two_lines and 2 == c.keep_y < c.height,
-        "two_lines_padded": lambda c: c.two_lines and c.kernel_height > 1 and c.y < 0,
-        "packed": lambda c: c.pack and c.kernel_height > 1,
-        "packed_padded": lambda c: c.pack and c.kernel_height > 1 and c.x < 0 and c.y < 0,
-        "maximum": lambda c: c.maximum and c.kernel_height > 1,
-        "maximum_resumed": lambda c: c.maximum and c.resume,
-        "resumed_and_suspended": lambda c: c.resume and c.suspend,
-        "one_pixel": lambda c: c.width * c.height == 1 and c.kernel_height > 1,
-        "column_tiles": lambda c: c.column_tiles > 1,
-        "zero_points": lambda c: c.zero_points and c.column_tiles > 1 and not c.idle,
-        "blocks": lambda c: c.blocks and c.kernel_width > 1,
-        "mark": lambda c: c.mark,
-    },
-    Unit.DRAIN: {
-        **{route.name.lower(): lambda c, route=route: c.route == route for route in Route},
-        "blocks_with_factors": lambda c: c.blocks > 1 and c.factors,
-        "blocks_of_one_pixel": lambda c: c.blocks > 1 and c.width * c.height == 1,
-        "blocks_resumed": lambda c: c.blocks and c.resume,
-        "weighted_table": lambda c: c.weighted and c.table == Table.BEFORE_ADD,
-        "subtract": lambda c: c.route == Route.ADD and c.subtract,
-        "table_before_add": lambda c: c.mode == Output.ADD and c.table == Table.BEFORE_ADD,
-        "table_after_add": lambda c: c.mode == Output.ADD and c.table == Table.LAST,
-        "table_kept": lambda c: c.mode != Output.RAW and c.table == Table.LAST and not c.load_table,
-        "short_form": lambda c: words_of(c) < words_of(type(c)),
-        "small_records": lambda c: c.small_records and c.channels > c.tile_channels,
-        "single_round": lambda c: not c.double_round,
-        "double_round": lambda c: c.double_round,
-        "short_last_tile": lambda c: c.channels > c.tile_channels and c.channels % c.tile_channels,
-    },
-}
 
 PROBES = {
     **{
@@ -89,12 +42,17 @@ PROBES = {
     "bus.stop_with_writes_open": ("writer", "stop && !idle"),
     **{
         f"bank.{client}_refused": ("activations", f"{client}__valid && !{client}__ready")
-        for client in ("operand", "store", "feeder", "load")
+        for client in ("operand", "store", "fetch", "feeder", "vector", "load")
     },
     **{
         f"queue.{unit}_full": (f"core.sequencer.{unit}_queue", "words__valid && !words__ready")
-        for unit in ("load", "compute", "drain", "store")
+        for unit in ("load", "compute", "drain", "store", "vector")
     },
+    "queue.programs_full": ("core.vector.ring", "words__valid && !words__ready"),
+    "lanes.scalers_taken": ("core.vector.lanes", "borrows && !loan__ready"),
+    "lanes.results_full": ("core.vector.lanes", "awake && !results__beat_room"),
+    "lanes.reductions_full": ("core.vector.lanes", "awake && !results__row_room"),
+    "lanes.operands_full": ("core.vector.fetcher", "active && !room"),
     "queue.results_full": ("core.compute.feeder", "active && !bank__valid"),
     "queue.mark_waits": ("core.compute", "control__commands__valid && !started && !start"),
     "queue.results_mixed": ("core.compute.queue", "leaving && leaves_high && !int8"),
@@ -119,7 +77,7 @@ _OPERATORS = (
 )
 
 BINS = (
-    *(f"{unit.name.lower()}.{name}" for unit, named in COMMAND_BINS.items() for name in named),
+    *command_bins.NAMES,
     *(f"overlap.{a.name.lower()}_{b.name.lower()}" for a, b in combinations(Unit, 2)),
     "overlap.all",
     *(f"held.{u.name.lower()}_by_{a.name.lower()}" for u in Unit for a in AWAITED if u != a),
@@ -127,6 +85,7 @@ BINS = (
     *(f"fault.{fault.name.lower()}" for fault in Fault if fault),
     *("job.back_to_back", "job.empty", "job.reset_while_busy", "wrap.counts", "wrap.positions"),
     *("graph.several_layers", "graph.matmul", "graph.fused", "graph.chained"),
+    "wrap.vectors",
     *(f"operator.{kind}" for kind in _OPERATORS),
 )
 
@@ -157,9 +116,7 @@ def _sample_job(events: Sequence[tuple[int, int]], commands: Sequence[Command]) 
     for unit in Unit:
         own = [command for command in commands if command.unit == unit][: len(ends[unit])]
         for command, start in zip(own, cycles[started[unit] == 1], strict=False):
-            for name, applies in COMMAND_BINS.get(unit, {}).items():
-                if applies(command):
-                    yield f"{unit.name.lower()}.{name}"
+            yield from command_bins.filled_by(command)
             for other in AWAITED:
                 count = getattr(command, f"after_{other.name.lower()}")
                 if (

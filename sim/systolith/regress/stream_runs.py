@@ -8,11 +8,12 @@ from systolith.check.arithmetic import MEMORY
 from systolith.cosim.strobes import DONE, STARTED
 from systolith.device import Memory
 from systolith.driver import runtime
+from systolith.driver.timing import cost
 from systolith.errors import HardwareError
 from systolith.regress.bench import Bench, expect
 from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import PROFILE_BYTES, StreamBuilder
-from systolith_hw.isa import WAIT_BITS, Unit, encode, words_of
+from systolith_hw.isa import WAIT_BITS, Unit, Vector, encode, words_of
 from systolith_hw.registers import COUNTERS, PROFILE_RECORD_BYTES, Control, Status, Wait
 from systolith_model.graph import Array
 
@@ -72,7 +73,9 @@ def finish(bench: Bench, stream: StreamBuilder, started: int) -> dict[str, int]:
     counters = {name: bench.read(name) for name in COUNTERS}
     exact = stream.interpreter.counters.copy()
     exact["command_beats"] = sum(map(words_of, stream.commands))
-    for name in ("computing", *(name for name in COUNTERS if name.endswith("_beats"))):
+    vectors = (command for command in stream.commands if isinstance(command, Vector))
+    exact["vector"] = sum(cost.vector_work(bench.config, command).beats for command in vectors)
+    for name in ("computing", "vector", *(name for name in COUNTERS if name.endswith("_beats"))):
         expect(f"the counter {name}", counters[name], exact[name])
     if not counters["computing"] < counters["cycles"] < len(cycles):
         raise HardwareError(f"{counters['cycles']:,} cycles were counted in {len(cycles):,}")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from systolith.regress.bench import Bench
-from systolith.regress.checks import baseline, corners, faults, graphs, stops, streams
+from systolith.regress.checks import baseline, corners, faults, graphs, stops, streams, vectors
 from systolith.regress.dice import Dice
 
 Check = Callable[[Bench, Dice], None]
@@ -37,6 +37,9 @@ DEFAULT_SEEDS = 200
 TESTS = {
     "streams.random": _test(streams.random, 0.6),
     "streams.vector": _test(streams.vector, 0.4),
+    "streams.vector_arithmetic": _varied(vectors.arithmetic, vectors.OPERATIONS),
+    "streams.vector_reductions": _test(vectors.reductions, 0.01),
+    "streams.vector_loops": _varied(vectors.longest, vectors.LONGEST),
     "streams.slow_memory": _test(streams.slow_memory, 0.005),
     "streams.round_trip": _test(streams.round_trip, 0.01),
     "streams.crowded_marks": _test(streams.crowded_marks, 0.01),
@@ -64,11 +67,17 @@ TESTS = {
     "faults.no_read_outside": _varied(stops.no_read_outside, stops.READERS),
     "faults.nothing_after_outside": _varied(stops.nothing_after_outside, faults.TRANSFERS),
     "faults.abort_with_writes_waiting": _test(stops.abort_with_writes_waiting, 0.005),
+    "faults.illegal_vector": _varied(faults.illegal, vectors.ILLEGAL),
+    "faults.vector_cut_short": _varied(vectors.cut_short, vectors.CUT_SHORT),
+    "faults.vector_abort": _test(vectors.abort, 0.02),
+    "faults.vector_deadlock": _test(vectors.deadlock, 0.005),
     "layers.random": _test(graphs.layer, 1),
     "networks.random": _test(graphs.network, 0.25),
     "networks.chain": _test(graphs.chain, 0.05),
+    "networks.vector": _test(graphs.vector, 0.5),
     "streams.idle_units": _test(corners.idle_units, 0.005, long=True),
     "streams.counts_wrap": _test(streams.counts_wrap, 0.005, long=True),
+    "streams.vector_count": _test(vectors.count_goes_on, 0.005, long=True),
     "streams.positions_wrap": _test(streams.positions_wrap, 0.005, long=True),
     "streams.baseline": _varied(
         baseline.compare, {name: name for name in baseline.STREAMS}

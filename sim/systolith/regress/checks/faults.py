@@ -26,6 +26,7 @@ from systolith_hw.isa import (
     Output,
     Store,
     Unit,
+    Vector,
     Weights,
     encode,
     fields_of,
@@ -199,6 +200,8 @@ def _short_with_operand(bench: Bench, dice: Dice) -> bytes:
 
 
 def _zero_field(kind: type[Command], name: str, bench: Bench, dice: Dice) -> bytes:
+    if name == "instructions":
+        return encode(Vector(instructions=0, program=()))
     return encode(replace(kind(), **{name: 0}))
 
 
@@ -242,7 +245,7 @@ def dependency(pair: tuple[Unit, Unit], bench: Bench, dice: Dice) -> None:
     unit, awaited = pair
     stream = short_stream(bench, dice)
     waits = {f"after_{awaited.name.lower()}": stream.counts[awaited] + dice.small(4000)}
-    _deadlock(bench, dice, stream, COMMANDS[unit](**waits), Wait[awaited.name])
+    deadlock(bench, dice, stream, COMMANDS[unit](**waits), Wait[awaited.name])
 
 
 def _without_weights(stream: StreamBuilder) -> tuple[Command, Wait]:
@@ -274,10 +277,10 @@ STARVED: dict[str, Starved] = {
 def starved(make: Starved, bench: Bench, dice: Dice) -> None:
     """The last command begins, and then lacks what another unit should give it."""
     stream = short_stream(bench, dice)
-    _deadlock(bench, dice, stream, *make(stream))
+    deadlock(bench, dice, stream, *make(stream))
 
 
-def _deadlock(bench: Bench, dice: Dice, stream: StreamBuilder, last: Command, wait: Wait) -> None:
+def deadlock(bench: Bench, dice: Dice, stream: StreamBuilder, last: Command, wait: Wait) -> None:
     runs.load(bench, dice, stream, b"".join(map(encode, [*stream.commands, last])))
     runs.start(bench)
     expect_fault(bench, Fault.DEADLOCK)

@@ -15,6 +15,7 @@ from systolith.regress.stream_runs import run_stream
 from systolith.regress.streams import add_random_steps, random_stream, vector_stream
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, PROFILE_QUEUE_RECORDS
+from systolith_hw.instructions import Element, Instruction, Multiply, Source
 from systolith_hw.isa import (
     AWAITED,
     POSITION_BITS,
@@ -25,6 +26,7 @@ from systolith_hw.isa import (
     Output,
     Store,
     Unit,
+    Vector,
     Weights,
 )
 from systolith_hw.registers import PROFILE_RECORD_BYTES
@@ -159,7 +161,7 @@ def _tiles(stream: StreamBuilder) -> None:
     position = stream.append_weights(bytes(tiles * config.tile_bytes))
     command = Compute(weights=position, width=pixels, kernel_height=tiles, suspend=1)
     for _ in range(_CYCLES // (tiles * pixels)):
-        stream.add(command, after=AWAITED)
+        stream.add(command, after=[Unit.LOAD])
 
 
 def _short_commands(stream: StreamBuilder) -> None:
@@ -204,6 +206,19 @@ def _addition_beside_stores(stream: StreamBuilder) -> None:
     stream.add(Store(memory=stream.scratch, length=8 * BUS_BYTES, runs=_CYCLES // 8))
 
 
+def _products(stream: StreamBuilder) -> None:
+    """The vector unit reads, multiplies and writes a vector in each cycle, across short rows."""
+    x = Instruction(a=Source.VECTOR, b=Source.FIRST, multiply=Multiply.SCALE, vector=Element.INT8)
+    program, lanes = (replace(x, bank=1),) * 2, stream.config.vector_lanes
+    stream.add(Vector(instructions=2, rows=_CYCLES // 2, length=lanes, output=1, program=program))
+
+
+def _products_beside_tiles(stream: StreamBuilder) -> None:
+    """They read different banks, so neither slows the other."""
+    _products(stream)
+    _tiles(stream)
+
+
 WORKLOADS = {
     "loads": Workload(_loads, "waiting_inputs"),
     "both ways": Workload(_both_ways, "waiting_inputs"),
@@ -214,6 +229,8 @@ WORKLOADS = {
     "pixels": Workload(_layer(Output.QUANTIZE, 1), "computing"),
     "drain": Workload(_layer(Output.QUANTIZE, 2), "computing"),
     "addition": Workload(_addition_beside_stores, "waiting_output"),
+    "products": Workload(_products, "waiting_inputs"),
+    "products and tiles": Workload(_products_beside_tiles, "computing"),
 }
 
 
