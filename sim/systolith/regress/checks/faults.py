@@ -199,7 +199,7 @@ def _short_with_operand(bench: Bench, dice: Dice) -> bytes:
     return (int.from_bytes(code, "little") | mode << offset).to_bytes(len(code), "little")
 
 
-def _zero_field(kind: type[Command], name: str, bench: Bench, dice: Dice) -> bytes:
+def zero_field(kind: type[Command], name: str, bench: Bench, dice: Dice) -> bytes:
     if name == "instructions":
         return encode(Vector(instructions=0, program=()))
     return encode(replace(kind(), **{name: 0}))
@@ -214,7 +214,7 @@ ILLEGAL: dict[str, Illegal | None] = {
     "too wide": _too_wide,
     "short with operand": _short_with_operand,
     **{
-        f"{unit.name} {field.name}": partial(_zero_field, kind, field.name)
+        f"{unit.name} {field.name}": partial(zero_field, kind, field.name)
         for unit, kind in COMMANDS.items()
         for field in fields_of(kind)
         if field.positive

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from systolith.cosim.strobes import DONE, STARTED
 from systolith.device import Memory
 from systolith.regress import stream_runs as runs
 from systolith.regress.bench import GUARD_BYTES, Bench, expect
-from systolith.regress.checks.faults import expect_fault, recover
+from systolith.regress.checks.faults import expect_fault, recover, zero_field
 from systolith.regress.checks.streams import blank_layer
 from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import StreamBuilder
@@ -73,7 +74,7 @@ def illegal_never_starts(kind: type[Command], bench: Bench, dice: Dice) -> None:
     """A command with a count of 0 does not reach its unit."""
     stream = StreamBuilder(bench.config, dice.data())
     name = dice.one_of(*(field.name for field in fields_of(kind) if field.positive))
-    runs.load(bench, dice, stream, encode(kind(**{name: 0})))
+    runs.load(bench, dice, stream, zero_field(kind, name, bench, dice))
     started = runs.start(bench)
     expect_fault(bench, Fault.ILLEGAL_COMMAND)
     expect("the count of commands that started", _strobes(bench, started)[0], 0)
@@ -108,8 +109,8 @@ def abort_with_writes_waiting(bench: Bench, dice: Dice) -> None:
     recover(bench, dice, stream)
 
 
-def _strobes(bench: Bench, cycle: int) -> tuple[int, int]:
-    """The commands that have started since then, and those that are done, by the `events` port."""
-    events, units = [bits for _, bits in runs.events_since(bench, cycle)], (1 << len(Unit)) - 1
-    started = sum((bits & units).bit_count() for bits in events)
-    return started, sum((bits >> len(Unit) & units).bit_count() for bits in events)
+def _strobes(bench: Bench, cycle: int) -> list[int]:
+    """The commands that have started since then, and those that are done, by the event ports."""
+    events = [bits for _, bits in runs.events_since(bench, cycle)]
+    masks = (sum(STARTED.values()), sum(DONE.values()))
+    return [sum((bits & mask).bit_count() for bits in events) for mask in masks]
