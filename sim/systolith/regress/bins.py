@@ -85,7 +85,7 @@ BINS = (
     *(f"fault.{fault.name.lower()}" for fault in Fault if fault),
     *("job.back_to_back", "job.empty", "job.reset_while_busy", "wrap.counts", "wrap.positions"),
     *("graph.several_layers", "graph.matmul", "graph.fused", "graph.chained"),
-    "wrap.vectors",
+    "vector.counted_past_wrap",
     *(f"operator.{kind}" for kind in _OPERATORS),
 )
 

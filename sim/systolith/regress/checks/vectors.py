@@ -132,7 +132,7 @@ def count_goes_on(bench: Bench, dice: Dice) -> None:
     stream.add(replace(_SLOW, output=Element.INT8))
     stream.finish()
     runs.run_stream(bench, dice, stream, _FAST)
-    bench.bins["wrap.vectors"] += 1
+    bench.bins["vector.counted_past_wrap"] += 1
 
 
 def abort(bench: Bench, dice: Dice) -> None:

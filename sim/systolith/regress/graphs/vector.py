@@ -126,7 +126,9 @@ def _dynamic_quantize(maker: Maker, tensor: str) -> str:
 
 
 def _bits(maker: Maker, tensor: str) -> str:
-    return maker.add(ops.BitCast(), tensor)
+    """Adding 0 first gives every zero one sign, which a maximum of zeros leaves open."""
+    zero = maker.builder.constant(maker.builder.fresh("zero"), np.zeros(1, FLOAT32))
+    return maker.add(ops.BitCast(), maker.add(ops.Elementwise("add"), tensor, zero))
 
 
 def _dequantize(maker: Maker, tensor: str) -> str:
