@@ -1,11 +1,16 @@
 """Small float networks for the quantizer's tests."""
 
+from functools import cache
+
 import numpy as np
 
+from systolith.driver.lower.rules import Place, place_of
 from systolith_model import operators as ops
 from systolith_model.builder import GraphBuilder
 from systolith_model.execute import execute
+from systolith_model.passes import lower
 from systolith_model.quantize.measure import signal_to_noise
+from systolith_model.quantize.primitives.expression import constant
 
 
 class Network(GraphBuilder):
@@ -81,3 +86,22 @@ def kinds(graph):
 
 def widths(graph):
     return [node.operator.weight_bits for node in graph.nodes if hasattr(node.operator, "bias")]
+
+
+def assert_primitive(graph):
+    """The accelerator has every operator of it."""
+    graph = lower(graph)
+    assert not [node.name for node in graph.nodes if place_of(graph, node) == Place.HOST]
+
+
+def evaluate(function, *arrays):
+    """A function of expressions, on float32 arrays."""
+
+    def run(value):
+        if value.operator is None:
+            return value.data
+        with np.errstate(all="ignore"):
+            return value.operator.execute(*map(run, value.operands))
+
+    run = cache(run)
+    return run(function(*map(constant, arrays)))

@@ -9,10 +9,16 @@ from systolith_model.graph import Graph, Node
 from systolith_model.operators.checks import FLOAT32
 from systolith_model.passes.rewriting import drop_dead_nodes
 from systolith_model.quantize.primitives import functions, images, statistics
+from systolith_model.quantize.primitives.attention import attention_weights
 from systolith_model.quantize.primitives.emitter import Emitter
 from systolith_model.quantize.primitives.expression import Value, apply, halved
 from systolith_model.quantize.primitives.layers import FLOAT_LAYERS, Layers
-from systolith_model.quantize.primitives.ranges import Quantized, split_factor, standardize
+from systolith_model.quantize.primitives.ranges import (
+    Quantized,
+    quantize_within_one,
+    split_factor,
+    standardize,
+)
 from systolith_model.quantize.primitives.uses import Uses
 
 
@@ -67,8 +73,12 @@ class _Speller:
             return None
         fine = not self._coarse or uses.needs_precision(node)
         if isinstance(node.operator, FLOAT_LAYERS):
-            standardized = self._standardized.get(x)
-            return self._layers.spell(node, *operands, fine=fine, standardized=standardized)
+            if isinstance(node.operator, ops.FullyConnected):
+                if x in self._standardized:
+                    return self._layers.dense(node, self._standardized[x], fine=fine, centered=True)
+                if not fine and uses.is_recurrent_step(node):
+                    return self._layers.dense(node, quantize_within_one(x), fine=fine)
+            return self._layers.spell(node, *operands, fine=fine)
         if not fine and uses.is_residual(node):
             return halved(apply(node.operator, *operands))
         if node.inputs[0] in self._scores:
@@ -96,7 +106,7 @@ class _Speller:
             case ops.Normalize():
                 return statistics.normalize(x, operator, fine=fine)
             case ops.Softmax() if self._uses.is_attention(node):
-                return statistics.attention_weights(x, operator)
+                return attention_weights(x, operator.beta)
             case ops.Softmax():
                 return statistics.softmax(x, operator)
             case ops.ResizeBilinear():

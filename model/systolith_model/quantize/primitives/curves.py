@@ -17,8 +17,8 @@ from systolith_model.graph import Array
 from systolith_model.operators.checks import FLOAT32
 from systolith_model.operators.elementwise import ACTIVATIONS
 
-COARSE_ERROR = 4e-4
-FINE_ERROR = 1e-6
+COARSE_ERROR = 1.2e-3
+FINE_ERROR = 2e-6
 
 _TABLE_ENTRIES = 256
 _FINE_DEGREE = 4

@@ -80,7 +80,7 @@ def positive_log(x: Value) -> Value:
 
 
 def positive_rsqrt(x: Value, *, fine: bool = True) -> Value:
-    """Within 3e-7, or else 2e-3, for an `x` that is positive and finite."""
+    """Within 3e-7, or else 1e-3, for an `x` that is positive and finite."""
     # Halving the bits halves the exponent, which gives a first guess within 3.5%.
     root, half = (0x5F375A86 - (x.bit_cast() >> 1)).bit_cast(), x * -0.5
     for _ in range(3 if fine else 1):

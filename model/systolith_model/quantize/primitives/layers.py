@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from systolith_model import operators as ops
 from systolith_model.graph import Array, Node
 from systolith_model.operators.checks import BFLOAT16, FLOAT32
@@ -35,11 +33,9 @@ class Layers:
     """Of the inputs of 4-bit layers, by the fingerprint of their weights."""
     _rounded: dict[Hashable, ops.BlockWeights] = field(default_factory=dict)
 
-    def spell(
-        self, node: Node, x: Value, *others: Value, fine: bool, standardized: Quantized | None
-    ) -> Value:
-        """`standardized` is `x` as int8, if `standardize` gave it."""
-        layer, bits = node.operator, 4 if node.name in self.narrow else self.bits
+    def spell(self, node: Node, x: Value, *others: Value, fine: bool) -> Value:
+        """Any of `FLOAT_LAYERS`. Unless it is `fine`, the bias is rounded to bfloat16."""
+        layer, bits = node.operator, self._bits(node)
         if isinstance(layer, ops.WeightOnlyFullyConnected):
             weights = layer.weights
             if bits == 4 and weights.bits == 8:
@@ -51,27 +47,35 @@ class Layers:
             matrix = others[0].data
             if matrix is None or matrix.ndim != 2:
                 return products.matmul(x, *others)
-            layer = ops.FullyConnected(matrix.T, np.zeros(matrix.shape[1], FLOAT32))
+            return products.linear(x, self._round(matrix.T, bits))
         assert isinstance(layer, ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d)
-        dense = isinstance(layer, ops.FullyConnected) or _is_pointwise(layer)
-        block = INT4_BLOCK if bits == 4 and dense else None
-        weights = self._round(layer.weights, bits or 8, block, standardized is not None)
-        bias = np.asarray(layer.bias, FLOAT32 if fine else BFLOAT16).astype(FLOAT32)
-        if standardized:
-            return products.weigh(standardized, weights, bias)
-        if isinstance(layer, ops.FullyConnected) or dense:
-            return products.linear(x, weights, bias)
+        bias = _bias(layer.bias, fine)
+        if isinstance(layer, ops.FullyConnected) or _is_pointwise(layer):
+            return products.linear(x, self._round(layer.weights, bits), bias)
+        weights = round_weights(layer.weights.reshape(len(bias), -1), bits or 8)
         return products.convolution(x, replace(layer, bias=bias), weights)
 
-    def _round(
-        self, weights: Array, bits: int, block: int | None, centered: bool
-    ) -> ops.BlockWeights:
-        key = (identity := fingerprint(weights)), bits, block, centered
+    def dense(self, node: Node, rows: Quantized, *, fine: bool, centered: bool = False) -> Value:
+        """A `FullyConnected` whose input is quantized already: if `centered`, by `standardize`."""
+        layer = node.operator
+        assert isinstance(layer, ops.FullyConnected)
+        weights = self._round(layer.weights, self._bits(node), centered=centered)
+        return products.weigh(rows, weights, _bias(layer.bias, fine))
+
+    def _bits(self, node: Node) -> int | None:
+        return 4 if node.name in self.narrow else self.bits
+
+    def _round(self, weights: Array, bits: int | None, centered: bool = False) -> ops.BlockWeights:
+        key = (identity := fingerprint(weights)), bits == 4, centered
         if key not in self._rounded:
+            form = (4, INT4_BLOCK, self.covariances.get(identity)) if bits == 4 else (8, None, None)
             matrix = weights.reshape(len(weights), -1)
-            covariance = self.covariances.get(identity) if bits == 4 else None
-            self._rounded[key] = round_weights(matrix, bits, block, covariance, centered=centered)
+            self._rounded[key] = round_weights(matrix, *form, centered=centered)
         return self._rounded[key]
+
+
+def _bias(bias: Array, fine: bool) -> Array:
+    return bias if fine else bias.astype(BFLOAT16).astype(FLOAT32)
 
 
 def _is_pointwise(layer: ops.Conv2d | ops.TransposeConv2d) -> bool:

@@ -76,6 +76,7 @@ def random_runs(graph: Graph, seed: int) -> Iterator[Samples]:
     rows = max((math.prod(graph.tensors[x.output].shape[:-1]) for x in layers), default=1)
     for _ in range(math.ceil(min(_ROWS / rows, _MOST_MACS / (graph_macs(graph) + 1), _MOST_RUNS))):
         inputs = {}
+        values: Array
         for name in graph.inputs:
             tensor = graph.tensors[name]
             if tensor.dtype.kind == "f":

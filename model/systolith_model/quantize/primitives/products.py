@@ -132,12 +132,13 @@ def convolution(
 
 def _real(sums: Value, scales: Array, source: Quantized, bias: Array | None) -> Value:
     """In this order each instruction reads one vector, and the last can add the bias."""
-    result, gain = sums.cast(FLOAT32), source.gain
-    if np.ptp(scales):
-        result = result * scales
+    result = sums.cast(FLOAT32)
+    if source.scale.data is not None:
+        result = result * (scales * (source.scale.data.item() * source.gain))
+    elif np.ptp(scales):
+        result = result * scales * _times(source.scale, source.gain)
     else:
-        gain *= float(scales[0])
-    result = result * _times(source.scale, gain)
+        result = result * _times(source.scale, source.gain * float(scales[0]))
     return result + bias if bias is not None and bias.any() else result
 
 
@@ -146,30 +147,11 @@ def _times(x: Value, factor: Value | float) -> Value:
 
 
 def matmul(a: Value, b: Value) -> Value:
-    """Each row of `a` has a scale. So has each column of `b` if it is stored as a row, as keys are.
-
-    Otherwise each of its matrices has one.
-    """
-    axis, source = b.rank - 2, b
-    while isinstance(source.operator, ops.Transpose):
-        axis, source = source.operator.permutation[axis], source.operands[0]
-    axes = (b.rank - 2,) if axis == b.rank - 1 else (b.rank - 2, b.rank - 1)
-    return product(a, quantize(b, axes, False))
-
-
-def product(a: Value, right: Quantized) -> Value:
-    """`a @ right`. Scales that vary along the sum, as a cache's values have, multiply `a` first."""
-    column_scale: Value | None = right.scale
-    if right.scale.shape[-2] > 1:
-        *batch, depth, _ = right.scale.shape
-        a, column_scale = a * right.scale.reshape(*batch, 1, depth), None
+    """Each row of `a` has a scale, and each matrix of `b`, so that each row of sums has one."""
     require(a.shape[-1] < _LONGEST_SUM, f"its sums of {a.shape[-1]:,} products can overflow int32")
-    left = quantize(a, (a.rank - 1,), False)
-    result = _integer_product(left.values, right.values).cast(FLOAT32)
-    row_scale = _times(left.scale, left.gain * right.gain)
-    if column_scale and column_scale.shape[-1] > 1:
-        return result * column_scale * row_scale
-    return result * (row_scale * column_scale if column_scale else row_scale)
+    left, right = quantize(a, a.axes([-1]), False), quantize(b, b.axes([-2, -1]), False)
+    scale = left.scale * _times(right.scale, left.gain * right.gain)
+    return _integer_product(left.values, right.values).cast(FLOAT32) * scale
 
 
 def _integer_product(a: Value, b: Value) -> Value:

@@ -72,6 +72,12 @@ def quantize_above_floor(x: Value) -> Quantized:
     return replace(_by_magnitude(positive, last, -128), floor=floor)
 
 
+@shared
+def quantize_within_one(x: Value) -> Quantized:
+    """For an `x` that is known to be within -1..1, which needs no pass to find its range."""
+    return Quantized((x * 127).rounded(INT8), constant(np.ones((1,) * x.rank)), 1 / 127)
+
+
 def _by_magnitude(x: Value, axes: Axes, zero_point: int) -> Quantized:
     x = halved(x)
     scale = halved(largest(x, axes) * (1 / (127 - zero_point)))

@@ -2,24 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
-
-import numpy as np
 
 from systolith_model import operators as ops
-from systolith_model.operators.checks import BFLOAT16, FLOAT32, INT8, INT32
-from systolith_model.quantize.primitives.curves import fit
-from systolith_model.quantize.primitives.expression import Axes, Value, apply, halved, shared
+from systolith_model.operators.checks import FLOAT32
+from systolith_model.quantize.primitives.expression import Axes, Value, halved, shared
 from systolith_model.quantize.primitives.functions import exp, positive_log, positive_rsqrt
 
 _ROOM = 2.0**31 - 2.0**24
 """What the terms of an int32 sum may add up to, with a margin for their rounding."""
 _FEWEST_STEPS = 2.0**20
-_LAST_EXPONENT = -10.0
-"""Below this, 127 times the exponential is too small for any offset to round it up."""
-_LONGEST_PLAIN_ROW = 64
-_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-"""The fractions of its multiples are spread evenly over any run of them."""
 
 
 @shared
@@ -29,11 +20,6 @@ def largest(x: Value, axes: Axes) -> Value:
     if axes[-1] == last and axes[0] != x.rank - len(axes):
         return size.reduce("max", [last]).reduce("max", axes[:-1])
     return size.reduce("max", axes)
-
-
-@shared
-def reciprocal(x: Value) -> Value:
-    return 1 / x
 
 
 def _count(x: Value, axes: Sequence[int]) -> int:
@@ -81,37 +67,12 @@ def normalize(x: Value, operator: ops.Normalize, *, fine: bool = True) -> Value:
     return (x * positive_rsqrt(variance + operator.epsilon, fine=fine)).reshape(*shape)
 
 
-def _exponents(x: Value, operator: ops.Softmax) -> Value:
-    logits = x if operator.beta == 1 else x * operator.beta
-    return logits - logits.reduce("max", [operator.axis])
-
-
 def softmax(x: Value, operator: ops.Softmax) -> Value:
     """Within 2e-6."""
-    exponents, axes = _exponents(x, operator), x.axes([operator.axis])
+    logits, axes = x if operator.beta == 1 else x * operator.beta, x.axes([operator.axis])
+    exponents = logits - logits.reduce("max", axes)
     powers, steps = exp(exponents), _steps(_count(x, axes))
     sums = _sum_of_steps(powers * steps, axes)
     if operator.log:
         return exponents - positive_log(sums * (1 / steps))
     return powers * (steps / sums)
-
-
-@cache
-def _rounded_exp() -> ops.Spline:
-    return fit("exp", lambda x: 127 * np.exp(np.minimum(x, 0.1)), _LAST_EXPONENT, 0.05, 1)
-
-
-def attention_weights(x: Value, operator: ops.Softmax) -> Value:
-    """A softmax for a product to read: int8 exponentials, with 127 for the largest, over their sum.
-
-    The many small exponentials of a long row would all round to 0, though their sum matters. So
-    each place gets an offset of less than a half, which makes the rounding right on average.
-    A row that is -inf throughout gives zeros.
-    """
-    powers, length = apply(_rounded_exp(), _exponents(x, operator)), x.shape[-1]
-    if length > _LONGEST_PLAIN_ROW:
-        offsets = (np.arange(length) * _GOLDEN_RATIO % 1 - 0.5) * 0.99
-        powers = powers + offsets.astype(BFLOAT16)
-    powers = powers.rounded(INT8)
-    sums = powers.cast(INT32).reduce("sum", [operator.axis])
-    return powers.cast(FLOAT32) * (1 / sums.maximum(1).cast(FLOAT32))

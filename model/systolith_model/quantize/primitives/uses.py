@@ -23,6 +23,7 @@ _MAGNIFYING = ("div", "exp", "log", "pow", "reciprocal", "rsqrt", "sqrt", "sin",
 class Uses:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._producers = {node.output: node for node in graph.nodes}
         self._readers: dict[str, list[Node]] = defaultdict(list)
         self._before_layer: set[str] = set()
         self._magnified: set[str] = set()
@@ -66,6 +67,16 @@ class Uses:
         readers = (x.operator for x in self._readers[node.output] if not x.on_host)
         weighted = any(isinstance(reader, ops.FullyConnected) for reader in readers)
         return weighted and is_layer_norm(self._graph, node)
+
+    def is_recurrent_step(self, node: Node) -> bool:
+        """Whether it is a layer that reads a tanh, or that times a sigmoid, and feeds another."""
+        source = self._producers.get(node.inputs[0])
+        while source and isinstance(source.operator, ops.Reshape):
+            source = self._producers.get(source.inputs[0])
+        gated = source and source.operator == ops.Elementwise("mul")
+        parts = map(self._producers.get, source.inputs) if source and gated else [source]
+        kinds = {part and part.operator.kind for part in parts}
+        return kinds in ({"tanh"}, {"tanh", "sigmoid"}) and node.output in self._before_layer
 
     def is_attention(self, node: Node) -> bool:
         """Whether it is a softmax whose rows are only the left factors of matrix products."""
