@@ -121,6 +121,8 @@ def test_an_addition_is_exact_for_every_pair(device, left_shift, route):
     total = ops.Requantize(np.array([1_300_000_000]), np.array([81 - left_shift]), True, 3)
     builder = GraphBuilder("addition")
     tensors = [builder.input(name, (1, 64, 64, 16), np.int8) for name in "ab"]
+    # DRAIN adds only to what the array has made.
+    tensors[0] = builder.add("same", ops.MaxPool((1, 1), (1, 1)), tensors[0])
     graph = builder.finish([builder.add("sum", ops.IntAdd(*addends, 20, total), *tensors)])
     pairs = np.indices((256, 256), np.int8).reshape(2, 1, 64, 64, 16)
     program, _ = check(device, DEFAULT, graph, dict(zip("ab", pairs, strict=True)))

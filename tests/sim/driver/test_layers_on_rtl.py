@@ -90,22 +90,17 @@ def test_weights_of_nine_bits(zero_point):
 
 
 @pytest.mark.parametrize(
-    ("shape", "factors", "segments"),
-    [
-        ((2, 3, 4, 5), (5,), 1),
-        ((3, 5), (1, 5), 1),
-        ((2, 1, 2, 3, 5), (5,), 1),
-        ((1, 5, 5, 5), (5, 1), 0),
-        ((1, 3, 4, 1), (5,), 0),
-    ],
+    ("shape", "factors"),
+    [((2, 3, 4, 5), (5,)), ((2, 1, 2, 3, 5), (5,)), ((1, 5, 5, 5), (5, 1)), ((1, 3, 4, 1), (5,))],
 )
-def test_only_a_product_by_channel_runs_on_the_array(shape, factors, segments):
+def test_a_product_broadcasts_on_the_accelerator(shape, factors):
     builder, values = GraphBuilder("product"), np.array([-128, 127, 0, 9, -1], np.int8)
     operands = builder.constant("c", values.reshape(factors)), builder.input("x", shape, np.int8)
     product = ops.IntMul(100, -3, scales.requantize(0.004, 5))
     graph = builder.finish([builder.add("y", product, *operands)])
     with cosim.simulate(SMALL) as device:
-        assert len(check(device, SMALL, graph)[0].segments) == segments
+        program, _ = check(device, SMALL, graph)
+    assert program.steps == program.segments
 
 
 def test_an_average_rounds_every_tie_away_from_zero():

@@ -45,14 +45,14 @@ def test_any_chain_of_layout_operators_is_addressing(seed):
     value = rng.integers(-128, 128, (2, 3, 4, 3), np.int8)
     sources, view = {"x": value}, View.of("x", value.shape)
 
-    def constant(data):
-        sources[name := f"constant {len(sources)}"] = data
-        return name
+    def constant(filling):
+        sources[name := f"constant {len(sources)}"] = np.full(999, filling)
+        return View.of(name, (999,))
 
     for _ in range(4):
         operator, inputs = random_operator(rng, value.shape)
         value = operator.execute(*[value] * inputs)
-        view = RULES[type(operator)].view(operator, [view] * inputs, value.shape, constant)
+        view = dict(RULES)[type(operator)].view(operator, [view] * inputs, value.shape, constant)
     np.testing.assert_array_equal(read(view, sources), value)
 
 
@@ -62,7 +62,10 @@ def test_doubling_an_image_takes_four_pieces():
     assert len(view.pieces) == 4
 
 
-def test_only_contiguous_bytes_can_be_reshaped():
-    view = View.of("x", (1, 4, 4, 8))
-    assert view.taken(1, 1, 1, 2).reshaped((1, 64)) == View.of("x", (1, 64), offset=32)
+def test_a_reshape_is_addressing_unless_it_joins_axes_with_gaps():
+    value = np.arange(128, dtype=np.int8).reshape(1, 4, 4, 8)
+    view = View.of("x", value.shape)
+    assert view.taken(1, 1, 1, 2).reshaped((64,)) == View.of("x", (64,), offset=32)
     assert view.taken(3, 0, 1, 4).reshaped((1, 64)) is None
+    split = view.taken(3, 2, 1, 6).reshaped((16, 1, 2, 3))
+    np.testing.assert_array_equal(read(split, {"x": value}), value[..., 2:].reshape(16, 1, 2, 3))

@@ -12,6 +12,7 @@ from systolith.driver.allocation import ALIGNMENT
 from systolith.driver.lower.kernels import Layer
 from systolith.driver.lower.vector.layers import VectorLayer
 from systolith.driver.schedule.residency import Scratchpad
+from systolith.driver.schedule.splitting import split
 from systolith.driver.schedule.tiling import ideal_cycles
 from systolith.driver.schedule.vector import pass_cycles
 from systolith_hw.config import Config
@@ -62,4 +63,5 @@ class Sharing:
 def _cycles(layer: Layer | VectorLayer, config: Config) -> float:
     if isinstance(layer, VectorLayer):
         return sum(pass_cycles(each, config) for each in layer.passes)
-    return sum(ideal_cycles(kernel.geometry, config) for kernel in layer.kernels)
+    parts = (part for kernel in layer.kernels for part in split(kernel, config))
+    return sum(ideal_cycles(part.geometry, config) for part in parts)
