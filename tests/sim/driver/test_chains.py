@@ -14,10 +14,11 @@ from systolith.driver.lower import lower
 from systolith.driver.mapping import column_choices
 from systolith.driver.schedule import chain_pricing, search, whole_layer
 from systolith.regress.configs import DEFAULT, OBLONG, SMALL
-from systolith.regress.graphs import random_chain, random_inputs
+from systolith.regress.graphs import random_chain, random_inputs, random_vector_network
 from systolith_hw.config import Config
 from systolith_hw.isa import Load, Store
 from systolith_model import operators as ops
+from systolith_model.builder import GraphBuilder
 from tests.sim.driver.running import chain, weighted
 from tests.sim.driver.test_compiler import SAME, moved
 
@@ -86,3 +87,21 @@ def test_a_maximum_is_never_spread_over_tiles_of_other_channels():
     kernel = lower(graph).steps[0].layers[0].kernels[0]
     assert [columns.window for columns in column_choices(kernel.geometry, config)] == [5]
     audited(graph, config, SRAM)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_graphs_of_the_vector_unit(seed):
+    graph = random_vector_network(np.random.default_rng(seed))
+    audited(graph, (SMALL, OBLONG, DEFAULT)[seed % 3], SRAM)
+
+
+def test_no_load_that_waits_for_a_compute_holds_up_its_drain():
+    """The second convolution's first DRAIN overwrites what the vector unit loads last."""
+    builder = GraphBuilder("sandwich")
+    image, term = (
+        builder.input(x, shape, np.int8) for x, shape in (("x", (1, 10, 18, 1)), ("y", (1,)))
+    )
+    wide = builder.add("first", weighted(13, 1, 1, 1, bits=8), image)
+    total = builder.add("add", ops.Elementwise("add"), wide, term)
+    graph = builder.finish([builder.add("second", weighted(7, 1, 1, 13, bits=8), total)])
+    assert all(layer.cycles for layer in driver.estimate_program(audited(graph, SMALL, SRAM), SRAM))

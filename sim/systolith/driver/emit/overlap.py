@@ -42,11 +42,14 @@ def interleaved(
     ends, follows = [[0.0] for _ in _STRANDS], [[0] for _ in _STRANDS]
     free, marks = dict.fromkeys(Unit, 0.0), _Marks([entry for entry, _ in strands[_VECTOR_STORE]])
     starts = [0.0] * len(_STRANDS)
+    drained = _drained([entry.command for entry, _ in strands[_ARRAY]])
 
     def heads() -> Iterator[tuple[float, int]]:
         for strand, members in enumerate(strands):
             if len(ends[strand]) <= len(members):
                 entry, needs = members[len(ends[strand]) - 1]
+                if strand != _ARRAY and drained[needs[_ARRAY]] >= len(ends[_ARRAY]):
+                    continue
                 if all(need < len(own) for need, own in zip(needs, ends, strict=True)):
                     ready = max(own[need] for need, own in zip(needs, ends, strict=True))
                     yield max(ready, free[entry.command.unit], starts[strand]), strand
@@ -68,6 +71,21 @@ def interleaved(
             free[Unit.VECTOR] = ends[_VECTOR][-1] = free[Unit.VECTOR] + _TAKEN * busy
         yield entry
     yield from marks.before(-1, len(strands[_VECTOR_STORE]), stalled=True)
+
+
+def _drained(commands: Sequence[Command]) -> list[int]:
+    """For each count of the array's commands, the count by which their sums are all drained.
+
+    A COMPUTE may not end before its DRAIN has begun. So what waits for it must come after that
+    DRAIN, or it could hold up in its queue a command that the DRAIN waits for.
+    """
+    counts, first = list(range(len(commands) + 1)), None
+    for number, command in enumerate(commands, 1):
+        if isinstance(command, Compute) and not command.suspend:
+            first = first or number
+        elif isinstance(command, Drain) and first:
+            counts[first:number], first = [number] * (number - first), None
+    return counts
 
 
 class _Marks:
