@@ -252,6 +252,7 @@ class Vector(Command):
     reduce_buffer: int = unsigned(18, "address of the reductions, which lie one after the other")
     load_table: int = unsigned(1, "first read a new table")
     table_buffer: int = unsigned(18, "its address")
+    lane_tables: int = unsigned(1, "its entries are a byte for each lane, which gets only its own")
     program: tuple[Instruction, ...] = (Instruction(),)
 
 

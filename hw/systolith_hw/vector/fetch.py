@@ -89,11 +89,12 @@ class Fetcher(Component):
             self.requests.ready.eq(~active | (issuing & slot_ends)),
         ]
 
+        entry_bytes = Mux(command.lane_tables, config.vector_lanes, Element.WORD.size)
         with m.If(issuing):
             with m.If(table):
                 m.d.sync += [
                     entry.eq(entry + 1),
-                    table_address.eq(table_address + Element.WORD.size),
+                    table_address.eq(table_address + entry_bytes),
                     table.eq(entry != TABLE_ENTRIES - 1),
                 ]
             with m.Elif(scalar):

@@ -35,7 +35,6 @@ CONTROLS = wiring.Signature(
         "result_address": Out(range(REGISTER_WORDS)),
         "table_writing": Out(1),
         "table_index": Out(range(TABLE_ENTRIES)),
-        "table_entry": Out(32),
     }
 )
 """What all lanes share. Each of an instruction's fields comes in the cycle that uses it."""
@@ -57,6 +56,7 @@ class Lane(Component):
     -------
     controls : see `CONTROLS`.
     element : the vector operand, at cycle 1.
+    table_entry : what is written to the table while `controls.table_writing`.
     left, right : for the scaler, at cycle 3.
     raw, scaled : from the scaler.
     result : at cycle `timing.VECTOR_STRIP - 1`.
@@ -66,6 +66,7 @@ class Lane(Component):
         super().__init__(
             controls=In(CONTROLS),
             element=In(32),
+            table_entry=In(32),
             left=Out(32),
             right=Out(32),
             raw=In(RAW_BITS),
@@ -132,7 +133,7 @@ class Lane(Component):
         m.d.comb += [
             write.en.eq(controls.table_writing),
             write.addr.eq(controls.table_index),
-            write.data.eq(controls.table_entry),
+            write.data.eq(self.table_entry),
             read.addr.eq(c[:8] + controls.table_offset),
         ]
         found = Mux(kind == LookUp.WORD, read.data, read.data.word_select(kind[:2], 8).as_signed())

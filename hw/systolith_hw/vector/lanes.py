@@ -44,6 +44,7 @@ class Lanes(Component):
     Members
     -------
     awake : a level while there is a command.
+    lane_tables : that field of the command.
     beats : a stream.
     operations : reads each beat's instruction.
     loan : the scalers.
@@ -55,6 +56,7 @@ class Lanes(Component):
         self._config = config
         super().__init__(
             awake=In(1),
+            lane_tables=In(1),
             beats=In(stream.Signature(fetched_layout(config))),
             operations=Out(reader_signature(OPERATION)),
             loan=Out(loan_signature(config)),
@@ -99,6 +101,9 @@ class Lanes(Component):
             operands = loan.operands[index]
             m.d.comb += [
                 lane.element.eq(element),
+                lane.table_entry.eq(
+                    Mux(self.lane_tables, bytes_.word_select(index, 8), bytes_[:32])
+                ),
                 loan.values[index].eq(lane.left),
                 operands.bias.eq(Mux(scales, operation.offset, 0)),
                 operands.multiplier.eq(lane.right),
@@ -137,7 +142,7 @@ class Lanes(Component):
         with m.If(controls.advance & beat["scalar"]):
             scalar = staged(m, "scalar", unpacked(operation["scalar"], 0))
 
-        m.d.comb += controls.table_writing.eq(beat.table), controls.table_entry.eq(bytes_)
+        m.d.comb += controls.table_writing.eq(beat.table)
         with m.If(controls.advance & beat.table):
             m.d.sync += controls.table_index.eq(controls.table_index + 1)
 

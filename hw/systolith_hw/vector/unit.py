@@ -80,6 +80,7 @@ class VectorUnit(Component):
             *(part.start.eq(start) for part in (walker, writer)),
             walker.head.eq(ring.head),
             lanes.awake.eq(awake),
+            lanes.lane_tables.eq(command.lane_tables),
             ring.release.eq(Mux(writer.done, command.instructions, 0)),
             control.commands.ready.eq(writer.done),
             control.done.eq(writer.done),

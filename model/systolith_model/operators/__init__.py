@@ -35,6 +35,7 @@ from systolith_model.operators.pooling import AveragePool, IntMean, MaxPool, Rou
 from systolith_model.operators.quantized_elementwise import (
     EVERY_INT8,
     Addend,
+    ChannelLookup,
     IntAdd,
     IntDiv,
     InterpolatedLookup,
@@ -78,6 +79,7 @@ __all__ = [
     "BlockFullyConnected",
     "BlockWeights",
     "Cast",
+    "ChannelLookup",
     "Clamp",
     "Compare",
     "Concat",

@@ -172,6 +172,32 @@ class Lookup(Operator):
 
 
 @dataclass(frozen=True, eq=False)
+class ChannelLookup(Operator):
+    """A `Lookup` with a column of its table for each channel."""
+
+    stackable = True
+
+    table: Array
+    function: str = "table"
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.function
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (source,) = operands(inputs, 1, INT8)
+        require(
+            self.table.shape == (256, *source.shape[-1:]) and self.table.dtype == INT8,
+            f"its table is {self.table.dtype} {self.table.shape}; it needs 256 int8 a channel",
+        )
+        return source
+
+    def execute(self, *inputs: Array) -> Array:
+        channels = np.arange(self.table.shape[1])
+        return np.asarray(self.table[inputs[0].astype(np.int16) + 128, channels])
+
+
+@dataclass(frozen=True, eq=False)
 class InterpolatedLookup(Operator):
     """int16 to int32 with 7 bits of fraction, along straight lines between 513 points."""
 

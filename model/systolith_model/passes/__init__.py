@@ -5,8 +5,9 @@ from functools import partial
 from systolith_model.graph import Graph
 from systolith_model.passes import expand, fuse, signs, simplify
 from systolith_model.passes.layout import choose_layouts
-from systolith_model.passes.rewriting import Rule, apply_rule, drop_dead_nodes
+from systolith_model.passes.rewriting import Rule, apply_rule, apply_rules, drop_dead_nodes
 from systolith_model.passes.shuffles import absorb_shuffles
+from systolith_model.passes.tables import tabulate_channels
 from systolith_model.passes.verify import verify_lowered
 
 __all__ = ["lower", "verify_lowered"]
@@ -42,6 +43,7 @@ def lower(graph: Graph) -> Graph:
     joined = join(apply_rule(joined, expand.remove_zero_points, graph.tensors))
     joined = choose_layouts(joined, join, graph.tensors, exact=True)
     joined = join(absorb_shuffles(joined, graph.tensors))
+    joined = apply_rules(joined, [tabulate_channels], graph.tensors)
     # Last, so that each phase inherits the rescale and the clamp that have joined the layer.
     lowered = apply_rule(joined, expand.split_transpose_conv, graph.tensors)
     verify_lowered(lowered)

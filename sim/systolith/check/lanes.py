@@ -54,6 +54,7 @@ class Lanes:
     def __init__(self, config: Config, banks: Sequence[Array]) -> None:
         self._config, self._banks = config, banks
         self._table: Array | None = None
+        """A column for each lane, or one for all."""
 
     def execute(self, c: Vector) -> list[Access]:
         """The accesses are the reads, then the stores in row-major order, then the reductions."""
@@ -61,9 +62,14 @@ class Lanes:
         if overwrites_an_operand(c, reads, writes, self._config):
             raise UndefinedError("writes over bytes that it uses for another element")
         if c.load_table:
-            words = grid(c.table_buffer, (TABLE_ENTRIES, 4), (4, 1)) % self._config.bank_bytes
-            reads.append(Access(c.bank, words, writes=False))
-            self._table = self._load(reads[-1], Element.WORD)
+            count, kind = (
+                (self._config.vector_lanes, Element.UINT8) if c.lane_tables else (1, Element.WORD)
+            )
+            shape, steps = (TABLE_ENTRIES, count, kind.size), (count * kind.size, kind.size, 1)
+            entries = grid(c.table_buffer, shape, steps) % self._config.bank_bytes
+            reads.append(Access(c.bank, entries, writes=False))
+            self._table = self._load(reads[-1], kind)
+        self._lanes = np.arange(c.length) % self._config.vector_lanes
 
         result = np.broadcast_to(self._run(c.program, reads), (c.planes, c.rows, c.length))
         for access in writes:
@@ -110,7 +116,8 @@ class Lanes:
             return index
         if self._table is None:
             raise UndefinedError("reads the table, which no VECTOR has loaded")
-        entry: Array = self._table[(index + x.table_offset) % TABLE_ENTRIES]
+        columns = self._lanes % self._table.shape[1]
+        entry: Array = self._table[(index + x.table_offset) % TABLE_ENTRIES, columns]
         if x.look_up == LookUp.WORD:
             return entry
         return (entry >> 8 * (x.look_up - LookUp.BYTE_0)).astype(np.int8).astype(np.int32)

@@ -108,6 +108,9 @@ _COMMANDS: dict[Unit, dict[str, Callable[[Any], object]]] = {
             for x in c.program
         ),
         "table_loaded": lambda c: c.load_table and any(x.look_up for x in c.program),
+        "lane_tables": lambda c: (
+            c.load_table and c.lane_tables and any(x.look_up for x in c.program)
+        ),
         "table_kept": lambda c: not c.load_table and any(x.look_up for x in c.program),
     },
 }

@@ -50,6 +50,7 @@ class VectorMaker:
             instructions=len(maker.program),
             program=tuple(self._placed(x, command, away) for x in maker.program),
             load_table=load_table,
+            lane_tables=dice.chance(0.25),
             table_buffer=self._address(away),
         )
         command = self._without_overlap(self._in_place(command) if dice.chance(0.15) else command)

@@ -6,6 +6,8 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from systolith.driver.emit.hazards import MEMORY, Extent
 from systolith.driver.emit.stream import Stream
 from systolith.driver.emit.transfers import copy
@@ -39,17 +41,17 @@ class VectorUnroller:
     ) -> None:
         self._config, self._stream, self._weights = config, stream, weights
         self._addresses = addresses
-        self._table: bytes | None = None
+        self._table = b"", False
 
     def run(self, sweep: Sweep) -> None:
         plan = self._plan = sweep.plan
         self._bank, self._places = sweep.bank, sweep.places(self._config)
         self._turns = Counter[Staged]()
         self._held: dict[Staged, tuple[list[range], Operand]] = {}
-        for each in plan.passes:
-            if (table := each.assembled.table) not in (None, self._table):
-                self._load_table(table, sweep.addresses.start)
         for block in sweep.blocks():
+            for table, by_lane in (self._table_of(each, block) for each in plan.passes):
+                if table and (table, by_lane) != self._table:
+                    self._load_table(table, by_lane, sweep.addresses.start)
             for each in plan.passes:
                 if plan.only_copies:
                     read = each.expression
@@ -61,13 +63,28 @@ class VectorUnroller:
                 for name in (result.name for result in each.results if result.name in plan.wanted):
                     self._copy(Store, plan.results[name], *self._held[plan.results[name]])
 
-    def _load_table(self, table: bytes, address: int) -> None:
-        self._table, near = table, Extent(self._bank, address, len(table))
+    def _table_of(self, each: Pass, block: Block) -> tuple[bytes | None, bool]:
+        """And whether it has a byte for each lane."""
+        if (tables := each.channel_tables) is None:
+            return each.assembled.table, False
+        spare = self._config.vector_lanes - len(block[-1])
+        return np.pad(tables[:, block[-1]], ((0, 0), (0, spare))).tobytes(), True
+
+    def _load_table(self, table: bytes, by_lane: bool, address: int) -> None:
+        """Through the start of the area, where it overwrites whatever was held."""
+        self._table, self._held = (table, by_lane), {}
+        near = Extent(self._bank, address, len(table))
         blob = self._weights.place(table, lambda: table)
         load = Load(memory=blob.start, bank=self._bank, buffer=address, length=len(table))
         self._stream.append(load, [Extent(MEMORY, blob.start, len(blob))], [near])
         program = (Instruction(a=Source.FIRST, b=Source.FIRST, c=Source.FIRST),)
-        command = Vector(bank=self._bank, load_table=1, table_buffer=address, program=program)
+        command = Vector(
+            bank=self._bank,
+            load_table=1,
+            table_buffer=address,
+            lane_tables=by_lane,
+            program=program,
+        )
         self._stream.append(command, [near])
 
     def _claim(self, staged: Staged, block: Block) -> tuple[list[range], Operand]:
@@ -109,7 +126,8 @@ class VectorUnroller:
         if each.reduction:
             _, place = self._claim(self._plan.results[each.reduction.name], block)
             operands["reduction"] = place._replace(steps=[*place.steps[:-1], 0])
-        for loops, moved in _nests(shape, operands, rows_matter=bool(each.reduce)):
+        rows_matter = bool(each.reduce) or each.channel_tables is not None
+        for loops, moved in _nests(shape, operands, rows_matter=rows_matter):
             self._command(each, loops, moved)
 
     def _command(self, each: Pass, loops: Sequence[int], operands: dict[object, Operand]) -> None:

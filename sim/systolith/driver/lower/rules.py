@@ -139,6 +139,7 @@ RULES: list[tuple[type[Operator], Rule]] = [
     (ops.IntSigmoid, VectorRule(quantized.sigmoid)),
     (ops.IntSoftmax, VectorRule(quantized.softmax, (_SHORT_ROWS,), by_element=False)),
     (ops.Lookup, VectorRule(quantized.look_up)),
+    (ops.ChannelLookup, VectorRule(quantized.look_up_by_channel, by_element=False)),
     (ops.Rescale, VectorRule(quantized.rescale, (_IN_RANGE,))),
     (ops.ResizeBilinear, VectorRule(quantized.resize, (_UNITS, _RISING), by_element=False)),
     (ops.Activation, VectorRule(elementwise.activation, (_EXACT_FUNCTION,))),

@@ -121,6 +121,8 @@ class Plan:
         """The largest that fits. The outermost axes are cut first, but at first no finer than it
         takes to fill the bus and the lanes."""
         block, total = list(self.outer), self.elements(self.outer)
+        if self.passes[0].channel_tables is not None:
+            block[-1] = min(block[-1], config.vector_lanes)
         most = min(
             _MOST_ELEMENTS, max(_LARGE, total // _FEWEST_BLOCKS) if total > _LARGE else total
         )
@@ -159,7 +161,10 @@ class Sweep:
 
     def blocks(self) -> Iterator[tuple[range, ...]]:
         axes = zip(self.plan.outer, self.block, strict=True)
-        return product(*(even_pieces(range(size), ceil_div(size, most)) for size, most in axes))
+        cuts = [even_pieces(range(size), ceil_div(size, most)) for size, most in axes]
+        if self.plan.passes[0].channel_tables is None:
+            return product(*cuts)
+        return ((*rest, channels) for channels in cuts[-1] for rest in product(*cuts[:-1]))
 
     def places(self, config: Config) -> dict[Staged, range]:
         """The address of each copy of each tensor."""

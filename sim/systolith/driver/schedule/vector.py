@@ -37,6 +37,8 @@ def plan_sweeps(
             or (rank := shared_rank(own)) is None
         ):
             return None
+        if count > 1 and any(each.channel_tables is not None for each in own):
+            return None
         read_later = {name for each in later for view in each.views for name in view.sources}
         plan = Plan(own, rank, read_later.union(wanted))
         if (block := plan.block(len(addresses), config)) is None:

@@ -79,7 +79,7 @@ class _Tables:
         return {"look_up": kind, "table_offset": offset % TABLE_ENTRIES}
 
     def image(self) -> bytes | None:
-        if not (tables := list(self._tables.values())):
+        if not (tables := list(self._tables.values())) or tables[0].ndim > 1:
             return None
         if tables[0].itemsize == 1:
             return np.pad(np.stack(tables, 1), ((0, 0), (0, 4 - len(tables)))).tobytes()

@@ -46,7 +46,7 @@ class Operation:
     operands: tuple["Expression", ...]
     fields: Mapping[str, int]
     table: Array | None = None
-    """For a lookup: int8, or 32 bits."""
+    """For a lookup: int8 or 32 bits, or int8 with a column for each element of a row."""
     element: Element = Element.WORD
     """The smallest type that is known to hold the result."""
 

@@ -104,6 +104,9 @@ def shared_tensors(graph: Graph, rules: Mapping[str, Rule | None]) -> set[str]:
         sliced = all(isinstance(reader.operator, ops.Slice) for reader in readers[name])
         if len(passes[name]) + (name in graph.outputs) > 1 and not sliced:
             shared.add(name)
+        # Its channels must stay in their lanes, so no later change of layout can move it.
+        if isinstance(node.operator, ops.ChannelLookup):
+            shared.add(name)
         joins = (isinstance(rule, VectorRule) and rule.by_element) or (
             isinstance(rule, ViewRule) and rule.moves_expressions
         )

@@ -76,6 +76,12 @@ class Pass:
     def views(self) -> list[View]:
         return [read.view for read in reads(self.expression)]
 
+    @property
+    def channel_tables(self) -> Array | None:
+        """If it only looks each channel up in a column of its own."""
+        table = self.expression.table if isinstance(self.expression, Operation) else None
+        return table if table is not None and table.ndim > 1 else None
+
     @cached_property
     def assembled(self) -> Assembly:
         assembly = assemble(self.expression)
@@ -220,7 +226,7 @@ class Builder:
             return None
         for maker in self.passes:
             whole = maker.output == (name, rows.element) and prod(maker.shape) == prod(rows.shape)
-            if whole and not maker.reduce:
+            if whole and not maker.reduce and maker.channel_tables is None:
                 new = moved(maker.expression, rows.shape, lambda view: view.reshaped(rows.shape))
                 if new and assemble(new):
                     maker.expression = new

@@ -62,6 +62,10 @@ def look_up(operator: ops.Lookup, _: Builder, x: Value) -> Value:
     return x.look_up(operator.table, 128)
 
 
+def look_up_by_channel(operator: ops.ChannelLookup, unit: Builder, x: Value) -> Value:
+    return unit.keep(x).look_up(operator.table, 128)
+
+
 def _addend(x: Value, addend: ops.Addend, left_shift: int) -> Value:
     multiplier, shift, offset = addend.multiplier, addend.shift, -addend.zero_point
     if left_shift <= shift <= 31:
