@@ -18,7 +18,7 @@ from systolith_hw.registers import IDENTITY, REGISTERS, Control, Status, checksu
 Read = CFUNCTYPE(c_uint32, c_void_p, c_uint32)
 Write = CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)
 NAMES = {register.offset: name for name, register in REGISTERS.items()}
-SEGMENTS = (Segment((), (), (), (), (), 0, 16, 64), Segment((), (), (), (), (), 128, 32, 192))
+SEGMENTS = (Segment((), (), (), (), 0, 16, 64), Segment((), (), (), (), 128, 32, 192))
 FILE = image.encode(Program(SMALL, SEGMENTS, ((0, b"first"), (250, b"second")), 256, {}))
 
 
