@@ -1,6 +1,7 @@
 """The frameworks' integer operators, bit for bit, in the vector unit's operations."""
 
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,8 @@ def squared_difference(
 
 def multiply(operator: ops.IntMul, unit: Builder, a: Value, b: Value) -> Value:
     sides = [(a, operator.left_zero_point), (b, operator.right_zero_point)]
-    (a, a_zero), (b, b_zero) = sorted(sides, key=lambda side: -np.prod(side[0].shape))
+    # An instruction reads one tensor, so the larger is centred by the one that fetches it.
+    (a, a_zero), (b, b_zero) = sorted(sides, key=lambda side: prod(side[0].shape))
     whole = a.scaled(b - b_zero, 0, offset=-a_zero)
     return requantized(unit, whole, operator.requantize, _BYTE**2)
 
