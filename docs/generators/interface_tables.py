@@ -40,6 +40,7 @@ _SIZES = {
     "record_bytes": "`9 * lanes`, rounded up to a multiple of `line_bytes`",
     "small_record_bytes": "`8 * lanes`, rounded up in the same way",
     "zero_point_bytes": "`lanes`, rounded up in the same way",
+    "table_lanes": "4, or 1 if `weight_bytes < 4 * (1024 + record_bytes + tile_bytes)`",
     "accumulator_depth": "`min(2048, accumulator_bytes // (8 * columns))`",
     "block_pixels": "the larger of 32 and `columns`, rounded up to a power of two, but at most "
     "`max(8, accumulator_depth // 4)`",

@@ -139,6 +139,16 @@ class Config:
     def zero_point_reads(self) -> int:
         return -(-self.lanes // self.column_bytes)
 
+    @property
+    def table_lanes(self) -> int:
+        """The lanes whose own lookup tables load together. Four take a beat in each cycle."""
+        roomy = self.weight_bytes >= 4 * (4 * TABLE_BYTES + self.record_bytes + self.tile_bytes)
+        return 4 if roomy else 1
+
+    def own_table_bytes(self, channels: int) -> int:
+        """The lookup tables of a column tile in which each channel has its own."""
+        return (channels + -channels % self.table_lanes) * TABLE_BYTES
+
     def _in_lines(self, size: int) -> int:
         return size + -size % self.line_bytes
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
-from systolith_hw.config import BUS_BYTES
+from systolith_hw.config import BUS_BYTES, TABLE_BYTES, Config
 from systolith_hw.fields import Field as Field
 from systolith_hw.fields import count, lay_out, pack, signed, unsigned
 from systolith_hw.instructions import INSTRUCTION_FIELDS, INSTRUCTION_WORDS, STEP_BITS, Instruction
@@ -70,6 +70,8 @@ class Table(IntEnum):
     NONE = 0
     BEFORE_ADD = 1
     LAST = 2
+    OWN = 3
+    """Last too, but each lane loads a table of its own."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -187,7 +189,9 @@ class Drain(Command):
     tile_channels: int = count(7, "channels of each column tile but the last")
     parameters: int = unsigned(POSITION_BITS, "position of the records in the weight stream")
     load_table: int = unsigned(1, "a new lookup table comes before the records")
-    table: int = unsigned(2, "apply the table: 0 never, 1 before the addition, 2 last")
+    table: int = unsigned(
+        2, "apply the table: 0 never, 1 before the addition, 2 last, 3 each lane its own"
+    )
     double_round: int = unsigned(1, "round twice, as TFLite does")
     zero_point: int = signed(9, "added after scaling")
     minimum: int = signed(8, "the clamp's lower bound")
@@ -330,6 +334,14 @@ def words_of(command: Command | type[Command]) -> int:
         return FORMS[command.unit].words
     body = INSTRUCTION_WORDS * len(command.program) if isinstance(command, Vector) else 0
     return bool(command.after_vector) + form_of(command).words + body
+
+
+def table_bytes(command: Drain, config: Config) -> int:
+    """What the lookup tables that a DRAIN loads take of the weight stream."""
+    own = command.table == Table.OWN
+    return command.load_table * (
+        config.own_table_bytes(command.tile_channels) if own else TABLE_BYTES
+    )
 
 
 def awaited(command: Command, issued: Mapping[Unit, int]) -> list[int]:

@@ -23,15 +23,15 @@ def line_signature(config: Config) -> wiring.Signature:
 
     asking, position : it wants the line that holds this position in the stream.
     line : that line, `timing.WEIGHT_READ` cycles later.
-    last : a level; it will ask for nothing after that line.
-    rival : a level; the other reader is asking, and is not being served its last line.
+    yielding : a level; after that line, the other reader may go first.
+    rival : a level; the other reader is asking, and is not being served and yielding.
     written : the bytes that have been appended to the stream so far.
     """
     return wiring.Signature(
         {
             "asking": Out(1),
             "position": Out(POSITION_BITS),
-            "last": Out(1),
+            "yielding": Out(1),
             "line": In(8 * config.line_bytes),
             "rival": In(1),
             "written": In(POSITION_BITS),
@@ -84,6 +84,6 @@ class WeightBuffer(Component):
             m.d.comb += (
                 reader.line.eq(line),
                 reader.written.eq(written),
-                reader.rival.eq(rival.asking & (reader.asking | ~rival.last)),
+                reader.rival.eq(rival.asking & (reader.asking | ~rival.yielding)),
             )
         return m

@@ -49,7 +49,7 @@ class OutputPath(Component):
     issue, sums, record : a strobe and its vector. In RESCALE mode, `record` stays while `busy`.
     multipliers : the record of a block, with `issue`.
     reading, operand : a strobe, and the operand's bytes `timing.BANK_READ` cycles after it.
-    table : writes the lookup table of every lane.
+    tables : writes each lane's lookup table.
     done, results : a strobe, `timing.OUTPUT[route]` cycles after `issue`, and its int8 vector.
     summing, raw : in their place for int32: a strobe, and `totals.LEAD` cycles later its vector.
     busy : a level, for `timing.OUTPUT[route] + 1` cycles from the one after an `issue`.
@@ -68,7 +68,7 @@ class OutputPath(Component):
             multipliers=In(data.ArrayLayout(signed(16), config.lanes)),
             reading=In(1),
             operand=In(8 * config.bank_width),
-            table=In(TABLE_WRITE),
+            tables=In(data.ArrayLayout(TABLE_WRITE, config.lanes)),
             done=Out(1),
             results=Out(data.ArrayLayout(signed(8), config.lanes)),
             summing=Out(1),
@@ -119,7 +119,7 @@ class OutputPath(Component):
         )
         limits = named(m, "limits", limits)
         not_last = adds[timing.REQUANTIZE - 1] | weighted[timing.REQUANTIZE - 1]
-        look_up = named(m, "look_up", table == Mux(not_last, Table.BEFORE_ADD, Table.LAST))
+        look_up = named(m, "look_up", Mux(not_last, table == Table.BEFORE_ADD, table >= Table.LAST))
 
         def addend(side: str) -> Value:
             return _operands(
@@ -130,7 +130,10 @@ class OutputPath(Component):
 
         # The lanes stand still while there is nothing for them, and cost nothing to simulate.
         loan = self.loan
-        awake = named(m, "awake", self.wake | self.busy | self.table.valid | loan.awake)
+        loading = Cat(
+            self.tables[lane].valid for lane in range(0, config.lanes, config.table_lanes)
+        )
+        awake = named(m, "awake", self.wake | self.busy | loading.any() | loan.awake)
         small = named(m, "small", has_small_records(command))
         rescale = named(m, "rescale", self.route == Route.RESCALE)
         totalling = named(m, "totalling", adds[_TOTAL] | weighted[WEIGHTED_PASS])
@@ -193,7 +196,7 @@ class OutputPath(Component):
                 lane.value.eq(Mux(later_pass, value, sums)),
                 lane.limits.eq(limits),
                 lane.look_up.eq(look_up),
-                lane.table.eq(self.table),
+                lane.table.eq(self.tables[index]),
                 self.results[index].eq(lane.result),
                 self.raw[index].eq(lane.scaled),
             ]

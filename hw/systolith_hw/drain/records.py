@@ -11,7 +11,7 @@ from systolith_hw import timing
 from systolith_hw.buffers.weights import has_arrived, line_signature
 from systolith_hw.config import TABLE_BYTES, Config
 from systolith_hw.drain.requantize import TABLE_WRITE
-from systolith_hw.isa import POSITION_BITS, Drain, Output, Route
+from systolith_hw.isa import POSITION_BITS, Drain, Output, Route, Table
 from systolith_hw.logic import Component, delayed, history, layout_of, named, staged
 
 
@@ -54,7 +54,8 @@ def has_small_records(command: Any) -> Value:
 class RecordFetcher(Component):
     """Fetches a column tile's records into shadow registers while the tile before is drained.
 
-    It reads a line of a record, or four table entries, in each cycle that the loader leaves it.
+    It reads a line of a record, or four entries of each table that loads, in each cycle that the
+    loader leaves it. The loader waits for records, but not for tables.
 
     Members
     -------
@@ -63,7 +64,7 @@ class RecordFetcher(Component):
     records : those of the tile that was taken last. The second is for channels from `lanes` on.
         A block has an int16 multiplier for each channel, all in the first.
     buffer : reads the records and the table.
-    table : writes the lookup table.
+    tables : writes each lane's lookup table.
     quiet : a level; every tile that was taken is through, so the table may be replaced.
     waiting : a level; what it is to read has not yet arrived in the weight buffer.
     """
@@ -75,7 +76,7 @@ class RecordFetcher(Component):
             tiles=Out(stream.Signature(column_tile_layout(config))),
             records=Out(data.ArrayLayout(record_layout(config), 2)),
             buffer=Out(line_signature(config)),
-            table=Out(TABLE_WRITE),
+            tables=Out(data.ArrayLayout(TABLE_WRITE, config.lanes)),
             quiet=In(1),
             waiting=Out(1),
         )
@@ -146,14 +147,23 @@ class RecordFetcher(Component):
         line_bytes = config.line_bytes
         slot_lines = config.record_bytes // line_bytes
         # It counts the table's words, or the shadow lines. A small record leaves some of those out.
-        index = Signal(range(max(2 * slot_lines, timing.TABLE_READS)))
+        most_tables = config.own_table_bytes(config.columns) // TABLE_BYTES // config.table_lanes
+        index = Signal(range(max(2 * slot_lines, most_tables * timing.TABLE_READS)))
         last_index = Signal.like(index)
         end = Signal(POSITION_BITS)
         is_table = Signal()
 
+        command, together = self.commands.payload, exact_log2(config.table_lanes)
+        own = named(m, "own", command.table == Table.OWN)
+        groups = (command.tile_channels + config.table_lanes - 1)[together:]
+        reads = staged(
+            m, "table_reads", Mux(own, groups, 1).shift_left(exact_log2(timing.TABLE_READS))
+        )
+
         with m.If(fetch_table | fetch_records):
-            size = Mux(fetch_table, TABLE_BYTES, (lines << both).shift_left(exact_log2(line_bytes)))
-            count = Mux(fetch_table, timing.TABLE_READS, Mux(both, slot_lines, 0) + lines)
+            tables = Mux(own, reads.shift_left(together), reads).shift_left(2)
+            size = Mux(fetch_table, tables, (lines << both).shift_left(exact_log2(line_bytes)))
+            count = Mux(fetch_table, reads, Mux(both, slot_lines, 0) + lines)
             m.d.sync += [
                 is_table.eq(fetch_table),
                 index.eq(0),
@@ -164,22 +174,21 @@ class RecordFetcher(Component):
         with m.If(self.waiting & has_arrived(buffer.written, end)):
             m.d.sync += self.waiting.eq(0), buffer.asking.eq(1)
 
-        skips = ~is_table & has_small_records(self.commands.payload)
+        skips = ~is_table & has_small_records(command)
         small_lines = config.small_record_bytes // line_bytes
         served = buffer.asking & ~buffer.rival
-        m.d.comb += buffer.last.eq(index == last_index)
+        m.d.comb += buffer.yielding.eq(is_table | (index == last_index))
         with m.If(served):
+            step = Mux(is_table, Mux(own, 4 << together, 4), line_bytes)
             m.d.sync += [
-                buffer.position.eq(buffer.position + Mux(is_table, 4, line_bytes)),
+                buffer.position.eq(buffer.position + step),
                 index.eq(Mux(skips & (index == small_lines - 1), slot_lines, index + 1)),
-                buffer.asking.eq(~buffer.last),
+                buffer.asking.eq(index != last_index),
             ]
         arrivals = history(m, "arrivals", served, timing.WEIGHT_READ)
         arriving, arrived = arrivals[-1], delayed(m, "arrived", index, timing.WEIGHT_READ)
 
-        entries = buffer.line.word_select(arrived[: exact_log2(line_bytes // 4)], 32)
-        write = Cat(arriving & is_table, arrived[: len(self.table.index)], entries)
-        m.d.comb += self.table.eq(staged(m, "table_write", write))
+        self._write_tables(m, arriving & is_table, arrived, own)
 
         held, taking = [], named(m, "taking", self.tiles.valid & self.tiles.ready)
         for number in range(2 * slot_lines):
@@ -192,3 +201,24 @@ class RecordFetcher(Component):
             self.records[1].eq(Cat(held[slot_lines:])),
         ]
         return self.waiting | buffer.asking | arrivals[1]
+
+    def _write_tables(self, m: Module, arriving: Value, number: Value, own: Value) -> None:
+        """`number` counts the reads. Own tables come for `table_lanes` lanes at a time."""
+        config, line = self._config, self.buffer.line
+        together, word_bits = config.table_lanes, exact_log2(timing.TABLE_READS)
+
+        def part(words: int) -> Value:
+            return line.word_select(number[: exact_log2(len(line) // 32 // words)], 32 * words)
+
+        groups = range(-(-config.lanes // together))
+        valid = staged(
+            m, "table_valid", Cat(arriving & (~own | (number[word_bits:] == n)) for n in groups)
+        )
+        with m.If(arriving):
+            index = staged(m, "table_index", number[:word_bits])
+            entries = staged(m, "entries", Mux(own, part(together), part(1).replicate(together)))
+        for lane in range(config.lanes):
+            group, word = divmod(lane, together)
+            m.d.comb += self.tables[lane].eq(
+                Cat(valid[group], index, entries.word_select(word, 32))
+            )

@@ -161,7 +161,7 @@ class DrainUnit(Component):
             path.record.eq(Mux(upper, records[1], records[0])),
             path.multipliers.eq(multipliers),
             path.operand.eq(self.operand.data),
-            path.table.eq(fetcher.table),
+            path.tables.eq(fetcher.tables),
             totals.claiming.eq(issuing & raw & tile.closes),
             control.working.eq(active | busy),
             control.progress.eq(issuing | totals.leaving),

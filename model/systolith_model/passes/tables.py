@@ -11,7 +11,7 @@ from systolith_model.operators.checks import INT8
 from systolith_model.passes.axes import BROADCASTING
 from systolith_model.passes.rewriting import Context, absorb
 
-_FEWEST_PIXELS = 256
+_FEWEST_PIXELS = 128
 """With fewer, loading the tables takes longer than computing the function."""
 _EVERY_INT8 = ops.EVERY_INT8[:, None]
 

@@ -24,6 +24,7 @@ from systolith_hw.isa import (
     Transfer,
     Vector,
     Weights,
+    table_bytes,
 )
 from systolith_model.graph import Array
 
@@ -121,7 +122,7 @@ class Interpreter:
         self.counters = Counter[str]()
         """The counters that do not depend on timing."""
         self._partial = self._totals = self.results
-        self._table = np.zeros(TABLE_BYTES, np.int8)
+        self._tables = np.zeros((config.lanes, TABLE_BYTES), np.int8)
         self._lanes = Lanes(config, self.spaces[:MEMORY])
         self._accesses: list[Access] = []
 
@@ -226,9 +227,20 @@ class Interpreter:
 
     def _records(self, c: Drain) -> int:
         """Loads the table if there is one, and gives the position of the records."""
-        if c.load_table:
-            self._table = self._stream(c.parameters, TABLE_BYTES).view(np.int8)
-        return c.parameters + c.load_table * TABLE_BYTES
+        config, size = self._config, table_bytes(c, self._config)
+        if size and c.table == Table.OWN:
+            words = self._stream(c.parameters, size).reshape(
+                -1, TABLE_BYTES // 4, config.table_lanes, 4
+            )
+            tables = words.swapaxes(1, 2).reshape(-1, TABLE_BYTES)[: config.lanes]
+            self._tables[: len(tables)] = tables.view(np.int8)
+        elif size:
+            self._tables[:] = self._stream(c.parameters, size).view(np.int8)
+        return c.parameters + size
+
+    def _looked_up(self, values: Array) -> Array:
+        lanes = np.arange(values.shape[-1]) % self._config.lanes
+        return np.asarray(self._tables[lanes, values + 128], np.int64)
 
     def _drain_blocks(self, c: Drain) -> None:
         config, position = self._config, self._records(c)
@@ -280,11 +292,11 @@ class Interpreter:
         values = np.clip(scaled + c.zero_point, c.minimum, c.maximum)
         if c.mode == Output.ADD:
             if c.table == Table.BEFORE_ADD:
-                values = self._table[values + 128].astype(np.int64)
+                values = self._looked_up(values)
             total = _added(c, values, operand.view(np.int8)[..., 0].astype(np.int64))
             total = scale(total, c.total_multiplier, c.total_shift, c.total_double_round)
             values = np.clip(total + c.total_zero_point, c.total_minimum, c.total_maximum)
-        return np.asarray(self._table[values + 128] if c.table == Table.LAST else values, np.int8)
+        return np.asarray(self._looked_up(values) if c.table >= Table.LAST else values, np.int8)
 
 
 def _added(c: Drain, left: Array, right: Array) -> Array:

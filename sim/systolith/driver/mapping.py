@@ -10,7 +10,7 @@ import numpy as np
 
 from systolith.driver.lower.kernels import Geometry
 from systolith_hw.config import Config
-from systolith_hw.isa import Compute, largest
+from systolith_hw.isa import Compute, Table, largest
 from systolith_model.graph import Array
 
 
@@ -71,6 +71,10 @@ def packing_pitch(config: Config, walk: Walk, dilation: int, least: int) -> int 
 
 def capacity(kernel: Geometry, config: Config) -> int:
     """The output channels of a full column tile."""
+    if kernel.table == Table.OWN:
+        # The tables may take half of what a weight tile and a record leave of half the buffer.
+        room = (config.weight_bytes // 2 - config.tile_bytes - 2 * config.record_bytes) // 2
+        return min(config.lanes, max(1, room // config.own_table_bytes(1)) * config.table_lanes)
     return config.lanes if kernel.int8 else config.columns
 
 
@@ -91,7 +95,8 @@ def column_choices(kernel: Geometry, config: Config) -> Iterator[Columns]:
         and max(kernel.stride) <= largest(Compute, "keep_x")
         and not kernel.maximum
     ):
-        yield Columns(config.lanes, config.lanes, config.lanes, int8=True, depthwise=True)
+        lanes = min(most, config.lanes) if kernel.table == Table.OWN else config.lanes
+        yield Columns(lanes, lanes, lanes, int8=True, depthwise=True)
 
 
 def _tile_bounds(config: Config, walk: Walk) -> Iterator[tuple[int, int]]:

@@ -88,6 +88,7 @@ _COMMANDS: dict[Unit, dict[str, Callable[[Any], object]]] = {
         "subtract": lambda c: c.route == Route.ADD and c.subtract,
         "table_before_add": lambda c: c.mode == Output.ADD and c.table == Table.BEFORE_ADD,
         "table_after_add": lambda c: c.mode == Output.ADD and c.table == Table.LAST,
+        "own_tables": lambda c: c.load_table and c.table == Table.OWN and c.channels > 1,
         "table_kept": lambda c: c.mode != Output.RAW and c.table == Table.LAST and not c.load_table,
         "short_form": lambda c: words_of(c) < words_of(type(c)),
         "small_records": lambda c: c.small_records and c.channels > c.tile_channels,

@@ -26,6 +26,7 @@ from systolith_hw.isa import (
     Unit,
     form_of,
     largest,
+    table_bytes,
 )
 
 _MOST_TILES = 128
@@ -330,8 +331,15 @@ class _Maker:
         pixels = _pixels(block)
         height = dice.one_of(*(n for n in range(1, pixels + 1) if pixels % n == 0))
         width, size = pixels // height, channels * (4 if mode == Output.RAW else 1)
-        table = dice.pick({Table.NONE: 3, Table.BEFORE_ADD: 1, Table.LAST: 1})
-        load_table = dice.chance(0.1) or (table != Table.NONE and not self.has_table)
+        table = dice.pick({Table.NONE: 3, Table.BEFORE_ADD: 1, Table.LAST: 1, Table.OWN: 1})
+        room = config.weight_bytes // 2 - 2 * block.column_tiles * config.record_bytes
+        if table == Table.OWN and (
+            config.own_table_bytes(tile_channels) > room or not self.has_table
+        ):
+            table = Table.LAST
+        load_table = dice.chance(0.7 if table == Table.OWN else 0.1) or (
+            table != Table.NONE and not self.has_table
+        )
         self.has_table |= load_table
         command = Drain(
             mode=mode,
@@ -411,7 +419,7 @@ class _Maker:
         config, rng = self.config, self.dice.data()
         bits = int(np.abs(self.stream.interpreter.results).max()).bit_length()
         bits = 31 if c.mode == Output.RESCALE else bits
-        data = rng.bytes(TABLE_BYTES * c.load_table)
+        data = rng.bytes(table_bytes(c, config))
         for first in range(0, c.channels, c.tile_channels):
             for _ in range(0, min(c.tile_channels, c.channels - first), config.lanes):
                 wild, ties = rng.random((2, config.lanes)) < [[0.15], [0.25]]

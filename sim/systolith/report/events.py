@@ -8,7 +8,7 @@ from systolith.driver.mapping import Walk, ceil_div, tile_count
 from systolith.driver.program import Program, Segment
 from systolith.driver.timing import cost
 from systolith_hw import isa
-from systolith_hw.config import BUS_BYTES, TABLE_BYTES, Config
+from systolith_hw.config import BUS_BYTES, Config
 from systolith_hw.instructions import TABLE_ENTRIES, Element
 
 EVENTS = (
@@ -95,7 +95,7 @@ def _command_events(command: isa.Command, config: Config) -> dict[str, int]:
             return {
                 "requantizer_multiply": pixels * command.channels * multiplies,
                 "activation_buffer_byte": pixels * command.channels * value_bytes,
-                "weight_buffer_byte": records * record + command.load_table * TABLE_BYTES,
+                "weight_buffer_byte": records * record + isa.table_bytes(command, config),
                 "accumulator_byte": column_tiles * pixels * config.columns * _SUM_BYTES,
             }
     raise NotImplementedError(f"the events of a {type(command).__name__} command are not counted")

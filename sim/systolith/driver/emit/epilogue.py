@@ -1,15 +1,13 @@
 """An epilogue, as the fields of DRAIN that say what arithmetic it does."""
 
 from systolith.driver.lower.kernels import Addition, Epilogue
-from systolith_hw.isa import Table
 
 
 def drain_fields(epilogue: Epilogue) -> dict[str, int]:
-    table = Table.BEFORE_ADD if epilogue.table_first else Table.LAST
     fields = {
         "mode": epilogue.mode,
         "double_round": epilogue.double_round,
-        "table": Table.NONE if epilogue.table is None else table,
+        "table": epilogue.table_use,
         **epilogue.clamp._asdict(),
     }
     if epilogue.blocks:

@@ -9,6 +9,7 @@ from systolith.driver.allocation import ALIGNMENT
 from systolith.driver.program import Content
 from systolith_hw.config import BUS_BYTES
 from systolith_hw.isa import Command
+from systolith_model.graph import Array
 
 MEMORY, WEIGHT_RING = 2, 3
 """Address spaces, after the two banks."""
@@ -19,11 +20,24 @@ class Extent(NamedTuple):
     space: int
     start: int
     size: int
+    repeats: tuple[tuple[int, int], ...] = ()
+    """Loops that repeat those bytes, from the inside, each with its count and its step."""
 
     @property
-    def cells(self) -> slice:
-        granule = _GRANULES[self.space]
-        return slice(self.start // granule, -(-(self.start + self.size) // granule))
+    def cells(self) -> slice | Array:
+        """Blocks that lie side by side share none, and so need not wait for each other."""
+        granule, size, starts = _GRANULES[self.space], self.size, None
+        for count, step in self.repeats:
+            if starts is None and (count == 1 or step < size + granule):
+                size += (count - 1) * step
+            else:
+                starts = np.add.outer(
+                    np.arange(count) * step, self.start if starts is None else starts
+                )
+        if starts is None:
+            return slice(self.start // granule, -(-(self.start + size) // granule))
+        within = np.minimum(np.arange(0, size + granule - 1, granule), size - 1)
+        return np.add.outer(starts, within).ravel() // granule
 
 
 class Entry(NamedTuple):

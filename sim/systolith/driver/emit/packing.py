@@ -6,7 +6,7 @@ import numpy as np
 
 from systolith.driver.lower.kernels import Conv
 from systolith.driver.mapping import Columns, Walk, tile_taps
-from systolith_hw.config import Config
+from systolith_hw.config import TABLE_BYTES, Config
 from systolith_hw.isa import SMALL_BIAS_BITS
 from systolith_model.graph import Array
 
@@ -91,6 +91,17 @@ def pack_records(
             parts = (x[lanes].tobytes().ljust(config.lanes * x.itemsize, b"\0") for x in fields)
             records.append(b"".join(parts).ljust(size, b"\0"))
     return b"".join(records)
+
+
+def pack_tables(config: Config, tables: Array) -> bytes:
+    """From an array of [channels, 256]. Those that load together take turns, in words."""
+    padded = np.pad(tables, ((0, -len(tables) % config.table_lanes), (0, 0)))
+    return (
+        padded.view("<u4")
+        .reshape(-1, config.table_lanes, TABLE_BYTES // 4)
+        .swapaxes(1, 2)
+        .tobytes()
+    )
 
 
 def pack_multipliers(config: Config, multipliers: Array, columns: Columns, tiles: range) -> bytes:

@@ -20,8 +20,8 @@ class Patch(NamedTuple):
     pixel_step: int
 
     def extent(self, height: int, width: int, channels: int) -> Extent:
-        size = (height - 1) * self.line_step + (width - 1) * self.pixel_step + channels
-        return Extent(self.bank, self.address, size)
+        repeats = (width, self.pixel_step), (height, self.line_step)
+        return Extent(self.bank, self.address, channels, repeats)
 
 
 class _Loop(NamedTuple):
@@ -76,7 +76,7 @@ def copy(
             far = Extent(
                 MEMORY, memory, run.size + sum((o.size - 1) * o.memory_step for o in outer)
             )
-            near = Extent(bank, start, run.size + sum((o.size - 1) * o.buffer_step for o in outer))
+            near = Extent(bank, start, run.size, tuple((o.size, o.buffer_step) for o in outer))
             offset = memory - addresses[piece.source]
             content = Content(piece.source, offset, (planes.memory_step, runs.memory_step))
             read, written = (far, near) if kind is Load else (near, far)

@@ -18,6 +18,8 @@ class WeightStream:
         self._positions: dict[Hashable, int] = {}
         self._blobs: dict[Hashable, range] = {}
         self.image = bytearray()
+        self.tables = b""
+        """The lookup tables that DRAIN loaded last."""
 
     def place(self, key: Hashable, make: Callable[[], bytes]) -> range:
         """Where in memory a constant blob lies."""

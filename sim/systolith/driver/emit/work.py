@@ -12,6 +12,7 @@ from systolith.driver.emit.packing import (
     has_small_records,
     pack_multipliers,
     pack_records,
+    pack_tables,
     pack_tiles,
 )
 from systolith.driver.emit.staging import Stager
@@ -24,7 +25,7 @@ from systolith.driver.program import Content
 from systolith.driver.schedule.problem import extent
 from systolith.driver.schedule.steps import Region, Work
 from systolith.driver.timing import cost
-from systolith_hw.config import TABLE_BYTES, Config
+from systolith_hw.config import Config
 from systolith_hw.isa import POSITION_BITS, Compute, Drain
 
 Block = tuple[range, ...]
@@ -57,14 +58,14 @@ class Unroller:
 
     def run(self) -> None:
         rounds = [*self._rounds()]
-        for index, (block, chunk) in enumerate(self._steps()):
+        for block, chunk in self._steps():
             for parts, scaled_blocks in rounds:
                 for number, (part, walk) in enumerate(parts, 1):
                     last = number == len(parts)
                     header, tiles = self._fetch(chunk, part, walk, scaled_blocks, last=last)
                     compute = self._compute(block, chunk, part, walk, tiles)
                     compute.resume, compute.suspend = number > 1, not last
-                self._drain(block, chunk, header, scaled_blocks, first=index == 0)
+                self._drain(block, chunk, header, scaled_blocks)
 
     def _rounds(self) -> Iterator[_Round]:
         walk, window = self.tiling.walk, self.tiling.columns.window
@@ -106,8 +107,7 @@ class Unroller:
         """The positions of the table and records, which only the last part has, and of tiles."""
         config, kernel, columns = self.config, self.kernel, self.tiling.columns
         chunk, small = self._shared(chunk), self.small_records
-        table = kernel.epilogue.table if last and not chunk.start else None
-        head = b"" if table is None else table.tobytes()
+        head = self._tables(chunk) if last else b""
 
         def pack() -> bytes:
             weights, records = kernel.weights, b""
@@ -129,6 +129,15 @@ class Unroller:
         lines += bool(rest) * cost.record_lines(config, rest, len(blocks), small=small)
         header = len(head) + last * lines * config.line_bytes
         return positions[:header], positions[header:]
+
+    def _tables(self, chunk: range) -> bytes:
+        """What comes before a chunk's records. Only the first chunk has a table that all share."""
+        table, channels = self.kernel.epilogue.table, self._channels(chunk)
+        if table is None or (table.ndim == 1 and chunk.start):
+            return b""
+        if table.ndim == 1:
+            return table.tobytes()
+        return pack_tables(self.config, table[channels.start : channels.stop])
 
     def _fetch_tiles(self, kernel: MatMul, chunk: range, part: Part) -> range:
         """From the tensor into which a sweep has copied them."""
@@ -183,13 +192,14 @@ class Unroller:
             stride, keep = (1, 1), stride
             tap_step = taps_at_once = (config.window_rows, config.window_columns)
         x_tap_step = walk.block or tap_step[1] * patch.pixel_step
+        line = (len(pixels) - 1) * patch.pixel_step + len(channels)
         # A step that is never taken may be too large for its field.
         command = Compute(
             bank=patch.bank,
             buffer=patch.address,
             x=-pixels.start * patch.pixel_step,
             y=-rows.start * patch.line_step,
-            x_limit=patch.extent(1, len(pixels), len(channels)).size,
+            x_limit=line,
             y_limit=len(rows) * patch.line_step,
             x_step=stride[1] * patch.pixel_step * (width > 1 or walk.depthwise),
             y_step=stride[0] * patch.line_step * (height > 1 or walk.depthwise),
@@ -214,13 +224,12 @@ class Unroller:
             blocks=bool(walk.block),
             two_lines=walk.depthwise and config.two_line_pitch(patch.line_step) == patch.line_step,
         )
-        reads = [patch.extent(len(rows), len(pixels), len(channels)), *self.weights.extents(tiles)]
+        # Zero weights may meet any byte of a line, also those between the pixels' own channels.
+        reads = [patch.extent(len(rows), 1, line), *self.weights.extents(tiles)]
         self.stream.append(command, reads + self._borrowed)
         return command
 
-    def _drain(
-        self, block: Block, chunk: range, header: range, blocks: range, *, first: bool
-    ) -> None:
+    def _drain(self, block: Block, chunk: range, header: range, blocks: range) -> None:
         kernel, stager, channels = self.kernel, self.stager, self._channels(chunk)
         height, width = len(block[1]), len(block[2])
         reads = self.weights.extents(header)
@@ -237,8 +246,10 @@ class Unroller:
             operand = stager.read(kernel.operand, [*block, depth], self.work.operand_place, steps)
             reads.append(operand.extent(height, width, len(depth)))
 
-        has_table = kernel.epilogue.table is not None and self._shared(chunk).start == 0
-        parameters = header.start + (has_table and not first) * TABLE_BYTES
+        tables = self._tables(self._shared(chunk))
+        if load_table := tables not in (b"", self.weights.tables):
+            self.weights.tables = tables
+        parameters = header.start + (not load_table) * len(tables)
         command = Drain(
             bank=patch.bank,
             buffer=patch.address,
@@ -247,9 +258,9 @@ class Unroller:
             width=width,
             height=height,
             channels=len(channels),
-            tile_channels=self.tiling.columns.channels,
+            tile_channels=min(self.tiling.columns.channels, len(channels)),
             parameters=parameters % (1 << POSITION_BITS),
-            load_table=has_table and first,
+            load_table=load_table,
             small_records=self.small_records,
             operand_bank=operand.bank,
             operand_buffer=operand.address + blocks.start,

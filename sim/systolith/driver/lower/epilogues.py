@@ -6,14 +6,19 @@ import numpy as np
 
 from systolith.driver.lower.additions import weighted
 from systolith.driver.lower.convolutions import clamp_of, requantizing
-from systolith.driver.lower.kernels import Addition, Conv, Epilogue, Scaling
+from systolith.driver.lower.kernels import Addition, Conv, MatMul, Scaling
 from systolith.driver.lower.views import View
-from systolith_hw.isa import ADD_LEFT_SHIFT, Output, Route
+from systolith_hw.isa import ADD_LEFT_SHIFT, Output, Route, Table
 from systolith_model import operators as ops
 from systolith_model.graph import Operator
 
+_SHORT_SUM = 16
+"""A table for each channel halves the channels of an int4 tile. That is free for so few terms."""
 
-def with_table(kernel: Conv, operator: ops.Lookup | ops.Clamp) -> Conv:
+
+def with_table(kernel: Conv, operator: ops.Lookup | ops.ChannelLookup | ops.Clamp) -> Conv:
+    if isinstance(operator, ops.ChannelLookup):
+        return kernel.with_epilogue(table=np.ascontiguousarray(operator.table.T[kernel.box[3]]))
     if isinstance(operator, ops.Lookup):
         return kernel.with_epilogue(table=operator.table)
     table = np.arange(-128, 128).clip(operator.minimum, operator.maximum).astype(np.int8)
@@ -60,16 +65,21 @@ def with_rescale(kernel: Conv, operator: ops.Rescale) -> Conv:
     return replace(kernel, epilogue=requantizing(operator.requantize, bias))
 
 
-def can_take(epilogue: Epilogue, operator: Operator, side: int) -> bool:
+def can_take(kernel: Conv, operator: Operator, side: int) -> bool:
     """Whether DRAIN can also do this operator, whose input number `side` is the kernel's output."""
+    epilogue = kernel.epilogue
+    can_look_up = epilogue.table is None and epilogue.mode in (Output.QUANTIZE, Output.ADD)
     match operator:
         case ops.Lookup() | ops.Clamp():
-            return epilogue.table is None and epilogue.mode in (Output.QUANTIZE, Output.ADD)
+            return can_look_up
+        case ops.ChannelLookup():
+            pays = kernel.int8 or kernel.weights[0].size <= _SHORT_SUM
+            return can_look_up and pays and not isinstance(kernel, MatMul)
         case ops.Rescale():
             return epilogue.route == Route.RAW and operator.dtype == np.int8
         case ops.IntAdd(left=left, right=right, left_shift=shift):
             scalable = all(addend_scaling(addend, shift) for addend in (left, right))
             in_order = not (side and operator.subtract)
             plain = epilogue.mode == Output.QUANTIZE and operator.requantize.uniform
-            return plain and scalable and in_order
+            return plain and scalable and in_order and epilogue.table_use != Table.OWN
     return False

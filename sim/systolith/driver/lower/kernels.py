@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from systolith.driver.lower.views import View
-from systolith_hw.isa import Output, Route
+from systolith_hw.isa import Output, Route, Table
 from systolith_model.graph import Array, Node, Shape
 
 Pair = tuple[int, int]
@@ -71,6 +71,7 @@ class Epilogue:
     double_round: bool = False
     clamp: Clamp = field(default_factory=Clamp)
     table: Array | None = None
+    """int8 [256], or [channels, 256] if each has its own."""
     table_first: bool = False
     """The table is applied before the addition."""
     addition: Addition | WeightedAddition | None = None
@@ -78,6 +79,14 @@ class Epilogue:
     operand: View | None = None
     """The other input of an addition, shaped as the layer's output. Or
     the factors, with the blocks in place of the channels."""
+
+    @property
+    def table_use(self) -> Table:
+        if self.table is None:
+            return Table.NONE
+        if self.table.ndim > 1:
+            return Table.OWN
+        return Table.BEFORE_ADD if self.table_first else Table.LAST
 
     @property
     def route(self) -> Route:
@@ -106,7 +115,7 @@ class Geometry(NamedTuple):
     """The inputs of a scaled block, or 0."""
     factors: int
     """The bytes of a pixel's factors."""
-    has_table: bool
+    table: Table
     uniform: bool
     """All channels have the same weights and parameters, as in a pooling or a copy."""
 
@@ -165,14 +174,16 @@ class Conv:
             self.epilogue.route,
             blocks.size if blocks else 0,
             operand.shape[3] if blocks and operand else 0,
-            self.epilogue.table is not None,
+            self.epilogue.table_use,
             self._is_uniform(),
         )
 
     def _is_uniform(self) -> bool:
         epilogue = self.epilogue
         arrays = (epilogue.bias, epilogue.multiplier, epilogue.shift, self.weights)
-        return not epilogue.blocks and all((x == x[0]).all() for x in map(np.atleast_1d, arrays))
+        if epilogue.blocks or epilogue.table_use == Table.OWN:
+            return False
+        return all((x == x[0]).all() for x in map(np.atleast_1d, arrays))
 
     @cached_property
     def operand(self) -> View | None:
@@ -198,11 +209,12 @@ class Conv:
             name: np.broadcast_to(getattr(self.epilogue, name), geometry.channels)[own]
             for name in ("bias", "multiplier", "shift")
         }
-        blocks = self.epilogue.blocks
+        blocks, table = self.epilogue.blocks, self.epilogue.table
+        table = table[own] if table is not None and table.ndim > 1 else table
         blocks = blocks and blocks._replace(multipliers=blocks.multipliers[own])
         box = (*self.box[:3], self.box[3][own])
         part = replace(self, source=source, box=box, weights=self.weights[own], groups=groups)
-        return part.with_epilogue(blocks=blocks, **parameters)
+        return part.with_epilogue(blocks=blocks, table=table, **parameters)
 
 
 class Matrices(NamedTuple):

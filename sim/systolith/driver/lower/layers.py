@@ -229,7 +229,7 @@ class Layering:
             and len(self._partition.readers[name]) == 1
             and name not in self._partition.host_reads
             and tensors[name].shape == tensors[node.output].shape
-            and epilogues.can_take(layer.kernels[0].epilogue, operator, side)
+            and epilogues.can_take(layer.kernels[0], operator, side)
         ]
         if not candidates:
             return False
@@ -251,7 +251,7 @@ class Layering:
             layer.kernels = [epilogues.with_rescale(kernel, operator) for kernel in layer.kernels]
             layer.shape = as_image(tensors[node.output].shape)
         else:
-            assert isinstance(operator, ops.Lookup | ops.Clamp)
+            assert isinstance(operator, ops.Lookup | ops.ChannelLookup | ops.Clamp)
             layer.kernels = [epilogues.with_table(kernel, operator) for kernel in layer.kernels]
         del self._layers[layer.output]
         self._append(layer, node)

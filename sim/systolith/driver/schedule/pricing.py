@@ -12,11 +12,12 @@ from systolith.driver.schedule.problem import (
     extent,
     input_box,
     staged_input_bytes,
+    table_bytes,
 )
 from systolith.driver.timing import cost
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, FETCH_WORDS, TABLE_BYTES
-from systolith_hw.isa import Compute, Load, words_of
+from systolith_hw.isa import Compute, Load, Table, words_of
 
 TRAFFIC_WEIGHT = 0.04
 """A bus cycle that the array hides still delays prefetches, and costs energy."""
@@ -77,7 +78,9 @@ class Pricing:
         self._rounds = ceil_div(self._scaled, tiling.walk.runs) or 1
         self._tiles = tile_count(config, tiling.walk)
         self._tile_channels = min(tiling.columns.channels, kernel.channels)
-        self.work = max(self._array_cycles(), self._drain_cycles())
+        self._array, self._drain = self._array_cycles(), self._drain_cycles()
+        self.work = max(self._array, self._drain)
+        """With either order, it takes no less."""
 
     def _array_cycles(self) -> float:
         kernel, config, tiling = self._problem.kernel, self._problem.config, self._tiling
@@ -113,9 +116,18 @@ class Pricing:
         drain = cost.drain_cycles(problem.config, problem.kernel.route, *shape)
         return self._blocks * self._chunks * self._rounds * drain
 
+    def _work(self, pixels_first: bool) -> float:
+        """The drain stands still while it loads the own tables of another column tile."""
+        kernel, config = self._problem.kernel, self._problem.config
+        if kernel.table != Table.OWN or self._column_tiles == 1:
+            return self.work
+        loads = self._column_tiles * (self._blocks if pixels_first else 1)
+        pause = cost.table_reads(config, self._tile_channels) + cost.flush_cycles(kernel.route)
+        return max(self._array, self._drain + loads * pause)
+
     def price(self, pixels_first: bool) -> Price:
         """The slowest of the work, the bus and the round trips, plus the pipeline's two ends."""
-        problem, tiling, work = self._problem, self._tiling, self.work
+        problem, tiling, work = self._problem, self._tiling, self._work(pixels_first)
         kernel, config, memory = problem.kernel, problem.config, problem.memory
         channels = min(tiling.chunk * tiling.columns.channels, kernel.channels)
         load, store, operand = self._transfers(channels)
@@ -179,6 +191,8 @@ class Pricing:
         lines = cost.record_lines(config, self._tiling.columns.channels, self._scaled)
         each += lines * config.line_bytes
         each += self._problem.kernel.nine_bits * self._parts * config.zero_point_bytes
+        if self._problem.kernel.table == Table.OWN:
+            each += table_bytes(self._problem, self._tiling.columns)
         distinct = self._column_tiles
         if self._problem.kernel.uniform:
             distinct = chunk + self._column_tiles % chunk

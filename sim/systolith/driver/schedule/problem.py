@@ -7,7 +7,8 @@ from systolith.device import Memory
 from systolith.driver.lower.kernels import Geometry, Pair
 from systolith.driver.lower.views import View
 from systolith.driver.mapping import Columns, Walk
-from systolith_hw.config import Config
+from systolith_hw.config import TABLE_BYTES, Config
+from systolith_hw.isa import Table
 from systolith_model.graph import Shape
 
 
@@ -78,6 +79,13 @@ class Tiling:
         if self.columns.depthwise or self.walk.packed:
             words.append("depthwise mode" if self.columns.depthwise else "windows packed")
         return ", ".join(words)
+
+
+def table_bytes(problem: Problem, columns: Columns) -> int:
+    """Of the lookup tables before a chunk's records."""
+    if problem.kernel.table == Table.OWN:
+        return problem.config.own_table_bytes(min(columns.channels, problem.kernel.channels))
+    return bool(problem.kernel.table) * TABLE_BYTES
 
 
 def extent(outputs: float, stride: int, taps: int, dilation: int) -> float:

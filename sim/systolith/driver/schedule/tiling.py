@@ -22,10 +22,11 @@ from systolith.driver.schedule.problem import (
     Tiling,
     input_box,
     staged_input_bytes,
+    table_bytes,
 )
 from systolith.driver.timing import cost
-from systolith_hw.config import BUS_BYTES, TABLE_BYTES, Config
-from systolith_hw.isa import Compute, Drain, largest
+from systolith_hw.config import BUS_BYTES, Config
+from systolith_hw.isa import Compute, Drain, Table, largest
 
 _MOST_PIXELS, _MOST_TAPS = largest(Compute, "width"), largest(Compute, "kernel_width")
 _MOST_SPAN, _MOST_COLUMN_TILES = largest(Compute, "x"), largest(Compute, "column_tiles")
@@ -106,6 +107,7 @@ def _candidates(problem: Problem, columns: Columns, heights: int) -> Iterator[Ti
         last_window = max(2, min(kernel.taps[1], config.window_columns))
         widest = min(widest, (config.line_pixels - last_window) // kernel.stride[1] + 1)
     most = min(largest(Drain, "channels") // columns.channels, _MOST_COLUMN_TILES)
+    most = 1 if kernel.table == Table.OWN else most
     chunks = ladder(ceil_div(kernel.channels, columns.channels), most)
     for chunk, block_width in product(chunks, ladder(width, widest)):
         fitting = (
@@ -181,7 +183,7 @@ def _weights_fit(problem: Problem, tiling: Tiling, tiles: int) -> bool:
     records = cost.record_lines(config, tiling.columns.channels, bool(walk.block) * walk.runs)
     others = records * config.line_bytes + problem.kernel.nine_bits * config.zero_point_bytes
     size = tiling.chunk * (tiles * config.tile_bytes + others)
-    size += -size % config.line_bytes + problem.kernel.has_table * TABLE_BYTES
+    size += -size % config.line_bytes + table_bytes(problem, tiling.columns)
     return 2 * size <= config.weight_bytes
 
 

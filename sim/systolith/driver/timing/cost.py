@@ -117,6 +117,11 @@ def record_lines(config: Config, channels: int, blocks: int = 0, *, small: bool 
     return ceil_div(channels, config.lanes) * size // config.line_bytes
 
 
+def table_reads(config: Config, own: int) -> int:
+    """To load the tables of `own` channels, or with 0 the one that all share."""
+    return timing.TABLE_READS * (ceil_div(own, config.table_lanes) or 1)
+
+
 def flush_cycles(route: Route) -> int:
     """From a DRAIN's last issue until it is done."""
     return timing.OUTPUT[route] + 1

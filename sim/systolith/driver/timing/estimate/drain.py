@@ -6,8 +6,7 @@ from systolith.driver.timing import cost
 from systolith.driver.timing.estimate.clock import Log, Process, Waiting
 from systolith.driver.timing.estimate.machine import Machine
 from systolith_hw import timing
-from systolith_hw.config import TABLE_BYTES
-from systolith_hw.isa import Drain, Output, Route, Unit
+from systolith_hw.isa import Drain, Output, Route, Table, Unit, table_bytes
 
 
 class DrainUnit:
@@ -24,10 +23,13 @@ class DrainUnit:
             request = (yield from queue.start()).cycle + timing.DRAIN_START
             position = machine.position(command.parameters)
             if command.load_table:
-                position += TABLE_BYTES
+                position += table_bytes(command, config)
                 quiet = (yield from queue.done.when(number)) + 1
+                reads = cost.table_reads(
+                    config, command.tile_channels * (command.table == Table.OWN)
+                )
                 request = yield from self._read(
-                    max(request - 1, quiet), position, timing.TABLE_READS
+                    max(request - 1, quiet), position, reads, table=True
                 )
             for channels in _column_tiles(command):
                 blocks, small = _blocks(command), bool(command.small_records)
@@ -56,14 +58,15 @@ class DrainUnit:
             self._queue.done.add(flushed)
             mode_before = command.mode
 
-    def _read(self, request: float, end: int, reads: int) -> Waiting[float]:
+    def _read(self, request: float, end: int, reads: int, *, table: bool = False) -> Waiting[float]:
         """Reads the weight buffer up to the position `end`. Gives the cycle when all has come."""
         machine = self._machine
         asked = max(request + timing.RECORD_REQUEST, (yield from machine.arrival(end)))
-        machine.fetches.append((asked, reads))
-        # A weight tile that has begun to load keeps the port.
-        yield asked
-        asked += machine.tile_reads.delay(asked, 0.5)
+        if not table:
+            machine.fetches.append((asked, reads))
+        # A weight tile that has begun to load keeps the port, and a table lets others begin.
+        yield asked + reads * table
+        asked += machine.tile_reads.delay(asked, reads if table else 0.5)
         return asked + reads + timing.RECORD_FETCH - timing.RECORD_REQUEST
 
     def _pixels(self, command: Drain, channels: int, cycle: float) -> Waiting[float]:
