@@ -207,8 +207,10 @@ class Layering:
     def _close(self, reader: Node | None = None) -> None:
         """The passes so far become layers. `reader` is the node that needs them."""
         for passes in vector_layers(self._unit.passes):
+            passes.sort(key=lambda each: each.arrival)
             nodes = [node for each in passes for node in each.nodes if node is not reader]
-            layer = VectorLayer.of(passes, [x for x in nodes if x.name not in self._reported])
+            unreported = [node for node in nodes if node.name not in self._reported]
+            layer = VectorLayer.of(passes, unreported, self._graph.tensors)
             layer.fused += self._report(nodes)
             self._layers[layer.output] = layer
         self._unit.passes = []
@@ -216,7 +218,7 @@ class Layering:
     def _append(self, layer: Layer, node: Node) -> None:
         self._close(node)
         layer.fused += self._report(self._unit.nodes)
-        layer.output = node.output
+        layer.output = self._unit.latest = node.output
         self._layers[node.output] = layer
 
     def _fuse(self, node: Node) -> bool:

@@ -24,6 +24,11 @@ class Piece(NamedTuple):
     offset: int
     spans: tuple[Span, ...]
 
+    @property
+    def last(self) -> int:
+        """The offset of its last element."""
+        return self.offset + sum((span.size - 1) * span.stride for span in self.spans)
+
 
 def dense_strides(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -1,7 +1,7 @@
 """Which tensors the vector unit stores, and how its passes are grouped into layers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -23,17 +23,23 @@ class VectorLayer:
 
     name: str
     kind: str
+    output: str
+    """The last of its largest results that is a tensor of the graph, if any is."""
     passes: Sequence[Pass]
     fused: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, passes: Sequence[Pass], nodes: Sequence[Node]) -> "VectorLayer":
+    def of(
+        cls, passes: Sequence[Pass], nodes: Sequence[Node], tensors: Container[str]
+    ) -> "VectorLayer":
         """It is named after the operator that most of `nodes` belong to. The rounding of a layer's
         input and the scaling of its sums are parts of that layer, but are not its product."""
         kinds = {node: node.part_of or node.operator.kind for node in nodes}
         kinds = {node: "quantize" if kind in _PRODUCTS else kind for node, kind in kinds.items()}
+        sizes = {x.name: prod(shape) for each in passes for x, shape in each.results.items()}
+        output = max(reversed(sizes), key=lambda name: (name in tensors, sizes[name]))
         if not kinds:
-            return cls(next(iter(passes[-1].results)).name, "copy", passes)
+            return cls(output, "copy", output, passes)
         largest = max(prod(each.shape) for each in passes)
         main = {node for each in passes if prod(each.shape) == largest for node in each.nodes}
         votes = Counter(kind for node, kind in kinds.items() if node in main)
@@ -42,7 +48,7 @@ class VectorLayer:
             return node in main, kinds[node] not in _INCIDENTAL, votes[kinds[node]]
 
         chief = max(kinds, key=rank)
-        return cls(chief.name, kinds[chief], passes)
+        return cls(chief.name, kinds[chief], output, passes)
 
     @property
     def results(self) -> dict[Result, Shape]:
@@ -51,11 +57,6 @@ class VectorLayer:
     @property
     def outputs(self) -> list[str]:
         return [result.name for result in self.results]
-
-    @property
-    def output(self) -> str:
-        """The last tensor that it makes."""
-        return next(iter(self.passes[-1].results)).name
 
     @property
     def views(self) -> list[View]:

@@ -38,6 +38,7 @@ ELEMENTS = {
 """The types that the accelerator can hold."""
 FLOATS = (np.dtype(np.float32), BFLOAT16)
 _SHORT_ROW = 32
+_LATENCY_BOUND, _WORTH_A_PASS = 512, 6
 
 
 class Result(NamedTuple):
@@ -57,6 +58,8 @@ class Pass:
     output: Result | None = None
     reduce: Reduce = Reduce.NONE
     reduction: Result | None = None
+    arrival: int = -1
+    """See `Builder.arrival`."""
 
     @property
     def shape(self) -> Shape:
@@ -109,6 +112,8 @@ class Builder:
     """Of the inputs of the last of them, and then of its output."""
     passes: list[Pass] = field(default_factory=list)
     """Those that are in no layer yet."""
+    latest: str = ""
+    """The output of the array's layer before them."""
     labels: dict[Expression, Label] = field(default_factory=dict)
     _stored: dict[Expression, Read] = field(default_factory=dict)
 
@@ -168,7 +173,7 @@ class Builder:
         """A pass that writes it as a dense tensor, even if it only copies."""
         (name, element), shape = label.result, expression.shape
         fitted = self._fitted(expression, _squeezed(shape) or (1,))
-        self.passes.append(Pass(fitted, label.nodes, label.result))
+        self._append(fitted, label.nodes, label.result)
         return Read(View.of(name, shape, element.size), element)
 
     def moved(self, value: Value, shape: Shape, move: Callable[[View], View | None]) -> Value:
@@ -215,8 +220,7 @@ class Builder:
         if reduce == Reduce.FLOAT_MAXIMUM and (signed := _under_magnitude(rows)):
             reduce, rows = Reduce.MAGNITUDE, signed
         rows, result = self._fitted(rows, rows.shape), Result(self.fresh("reduction"), Element.WORD)
-        if not (host := self._maker_of(rows)):
-            self.passes.append(host := Pass(rows, []))
+        host = self._maker_of(rows) or self._append(rows, [], None)
         host.reduce, host.reduction, host.nodes = reduce, result, [*host.nodes, *self.nodes]
         return Read(View.of(result.name, rows.shape[:-1], result.element.size), result.element)
 
@@ -233,6 +237,31 @@ class Builder:
                     return maker
         return None
 
+    def arrival(self, expression: Expression) -> int:
+        """The last byte of the array's latest output on which it depends, or -1."""
+        pieces = (piece for read in reads(expression) for piece in read.view.pieces)
+        makers = {name: each for each in self.passes for name in each.sizes}
+        ends = (
+            piece.last if piece.source == self.latest else makers[piece.source].arrival
+            for piece in pieces
+            if piece.source == self.latest or piece.source in makers
+        )
+        return max(ends, default=-1)
+
+    def _store_early_parts(self, root: Expression) -> None:
+        """A small pass takes as long as its program, and the array waits for it. Parts that need
+        less of the array's output, such as an LSTM's first gates, can be done while it works."""
+        last = self.arrival(root)
+        for part in walk(root):
+            if isinstance(part, Operation) and self.arrival(part) == last:
+                for operand in part.operands:
+                    if self.arrival(operand) < last and len(walk(operand)) > _WORTH_A_PASS:
+                        self.stored(operand)
+
+    def _append(self, expression: Expression, nodes: list[Node], output: Result | None) -> Pass:
+        self.passes.append(Pass(expression, nodes, output, arrival=self.arrival(expression)))
+        return self.passes[-1]
+
     def _fitted(self, expression: Expression, shape: Shape) -> Expression:
         """As one program, in a shape that differs only in axes of size 1. Until it fits, its
         largest part that does is stored."""
@@ -242,6 +271,8 @@ class Builder:
             assert result is not None
             return result
 
+        if prod(shape) <= _LATENCY_BOUND:
+            self._store_early_parts(expression := self.settled(expression))
         while not assemble(squeezed(expression)):
             expression = self.settled(expression)
             parts = [part for part in walk(expression)[:-1] if isinstance(part, Operation)]
