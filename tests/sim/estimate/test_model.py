@@ -35,8 +35,7 @@ def test_a_flow_is_even_within_its_spans():
     # Five cycles free, ten taken, ten free, and then one in four is taken.
     assert [flow.delay(5, needed) for needed in (4, 6, 18, 100)] == [0, 10, 11, 15]
     # Work that needs the port in every other cycle is halted too, but slowed only half as much.
-    assert flow.delay(5, 6, 0.5) == 10
-    assert flow.delay(30, 6, 0.5) == pytest.approx(flow.delay(30, 6) / 2)
+    assert [flow.pace(start, 4, 0.5) for start in (5, 10, 30)] == [1, 0, 6 / 7]
 
 
 def test_processes_take_turns_in_order_of_time():

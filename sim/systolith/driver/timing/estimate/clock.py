@@ -114,20 +114,26 @@ class Flow(Signal):
         share = (cycles[after] - cycle) / (cycles[after] - cycles[after - 1])
         return counts[after] - share * (counts[after] - counts[after - 1])
 
-    def delay(self, start: float, work: float, share: float = 1.0) -> float:
-        """If this counts the cycles in which a port is taken: what they cost someone who has
-        `work` cycles of work from `start`, and stands still when a `share` of them finds it so."""
-        if start >= self.end or not share:
+    def delay(self, start: float, needed: float) -> float:
+        """If this counts the cycles in which a port is taken: what they cost someone who needs
+        the port for `needed` cycles from `start`."""
+        if start >= self.end:
             return 0.0
         cycles, counts = self._cycles, self._counts
-        cycle, count, lost = start, self.at(start), 0.0
+        before = self.at(start)
+        goal = start - before + needed
         for after in range(bisect_right(cycles, start, 1), len(cycles)):
-            span, taken = cycles[after] - cycle, counts[after] - count
-            done = span - taken
-            if share < 1 and taken:
-                done = max(done, 0) * span / (max(done, 0) + share * taken)
-            if done > work:
-                return lost + (span - done) * work / done
-            work, lost = work - done, lost + span - done
-            cycle, count = cycles[after], counts[after]
-        return lost
+            free = cycles[after] - counts[after]
+            if free > goal:
+                share = (free - goal) / (free - cycles[after - 1] + counts[after - 1])
+                return counts[after] - share * (counts[after] - counts[after - 1]) - before
+        return self.total - before
+
+    def pace(self, start: float, cycles: float, share: float) -> float:
+        """The same port again: how fast, from 0 to 1, work that needs it in a `share` of its
+        cycles goes on during these."""
+        if start >= self.end or not share:
+            return 1.0
+        taken = self.at(start + cycles) - self.at(start)
+        free = max(0.0, cycles - taken)
+        return free / (free + share * taken)

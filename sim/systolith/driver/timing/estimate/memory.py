@@ -63,7 +63,9 @@ class MemoryModel:
     def _step(self) -> None:
         """Moves beats until a packet ends, or one in the other direction falls due."""
         reads, writes = self.reads.packets, self.writes.packets
-        read_due, write_due = reads[0].due if reads else inf, inf
+        read_due = write_due = inf
+        if reads:
+            read_due = reads[0].due = max(reads[0].due, self.reads.beats.end)
         if writes:
             answered = self.writes.bursts
             window = answered.when(answered.total + 1 - OPEN_BURSTS) + timing.WRITE
@@ -79,17 +81,13 @@ class MemoryModel:
             alone = ceil((later - start) / self._beat)
             read, written = min(read, alone), min(written, alone)
         cycles = max(read, written, (read + written) * self._share)
-        if read and (rivals := [rival for rival in reads[0].rivals if rival.end > start]):
-            writing: float = read
-            for rival in rivals:
-                writing += rival.delay(start, writing)
-            cycles = max(cycles, writing)
-            if written:
-                spare = int(min(cycles, cycles / self._share - read))
-                written = max(written, min(writes[0].beats, spare))
         self._cycle = end = start + cycles
         if read:
-            self._read(reads[0], read, start, end)
+            # While a read waits for its bank, the bus is free for writes.
+            writing: float = read
+            for rival in reads[0].rivals:
+                writing += rival.delay(start, writing)
+            self._read(reads[0], read, start, max(end, start + writing))
         if written:
             self._write(writes[0], written, start, end)
 
