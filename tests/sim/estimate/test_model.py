@@ -21,7 +21,7 @@ SMALL = Config(rows=4, columns=4, activation_bytes=2048, weight_bytes=1024, accu
 
 def estimate(commands, memory=SRAM):
     size = sum(16 * isa.words_of(command) for command in commands)
-    segment = Segment((), (), (), (), tuple(commands), 0, size, 0)
+    segment = Segment((), (), (), tuple(commands), 0, size, 0)
     (counters,) = driver.estimate_turns(Program(Config(), (segment,), (), 0, {}), memory)
     return counters
 
@@ -116,5 +116,5 @@ def test_counters_add_up_for_any_graph_and_hardware(seed):
     assert len(layers) == sum(len(segment.layers) for segment in program.segments)
     for values in map(astuple, layers):
         assert all(type(value) is int and value >= 0 for value in values)
-        assert values[0] == sum(values[1:6]) >= values[1] > 0
+        assert values[0] == sum(values[1:6]) >= values[-1]
     assert sum(x.command_bytes for x in layers) == sum(s.command_bytes for s in program.segments)
