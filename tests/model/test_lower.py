@@ -63,7 +63,7 @@ def test_transposes_cancel():
     assert kinds(lowered(builder, "n2")) == ["conv2d"]
 
 
-@pytest.mark.parametrize(("place", "kind"), [(2, "resize_nearest"), (1, "gather")])
+@pytest.mark.parametrize(("place", "kind"), [(2, "resize_nearest"), (1, "concat")])
 def test_tiling_is_a_resize_only_if_it_repeats_each_pixel(place, kind):
     builder = chain(ops.Reshape((1, 6, 1, 6, 2) if place == 2 else (1, 1, 6, 6, 2)))
     twice = builder.constant("twice", np.zeros(2, np.int32))
@@ -108,7 +108,9 @@ def test_tosa_idioms_become_layers(seed):
         return lower(tosa_graphs.read(tosa_graphs.random_graphs(seed, [step], 1).document()))
 
     assert kinds(after(tosa_graphs.conv)) == ["conv2d"]
-    assert kinds(after(tosa_graphs.add)) in (["slice", "add"], ["slice", "sub"])
+    *reversal, last = kinds(after(tosa_graphs.add))
+    assert last in ("add", "sub")
+    assert set(reversal) <= {"slice", "concat"}
     product = kinds(after(tosa_graphs.matmul))
     assert product == ["reshape", "fully_connected", "reshape"] or "slice" in product
 
@@ -144,11 +146,29 @@ def test_a_maximum_of_uint8_is_taken_as_int8():
     assert kinds(graph) == ["recenter", "max_pool2d", "conv2d"]
 
 
-@pytest.mark.parametrize(("bounds", "step"), [((1, 2), 1), ((2, -1, -2), 4), ((0, 3), -2)])
+@pytest.mark.parametrize(("bounds", "step"), [((1, 2), 1), ((2, -1, -2), 4)])
 def test_a_slice_of_a_reversed_tensor_is_one_slice(bounds, step):
     steps = ops.Slice.along((1, 6, 6, 2), 1, 5, -1, -2), ops.Slice.along((1, 3, 6, 2), 1, *bounds)
     (node,) = lowered(chain(*steps), "n1").nodes
     assert node.operator.step[1] == step
+
+
+@pytest.mark.parametrize(
+    ("operator", "indices", "pieces"),
+    [
+        (ops.Gather(1), [[0, 2, 4], [1, 2, 3]], 2),
+        (ops.Gather(-2, from_end=True), [-1, 0, 0, 1], 3),
+        (ops.Gather(0), [0] * 5, 5),
+        (ops.Slice((0, 5, 1, 0), (1, -1, 5, 2), (1, -2, 1, 1)), None, 3),
+        (ops.ResizeNearest((5, 0, 1, 2, 3, 4, 5, 0), (0, 1, 2)), None, 3),
+    ],
+)
+def test_constant_indices_become_slices(operator, indices, pieces):
+    builder = chain()
+    more = [builder.constant("indices", np.array(indices))] if indices else []
+    graph = lowered(builder, builder.add("chosen", operator, "x", *more))
+    assert set(kinds(graph)) <= {"slice", "concat", "reshape"}
+    assert max(len(node.inputs) for node in graph.nodes) == pieces
 
 
 def test_a_new_tensor_never_takes_the_name_of_one_that_was_dropped():

@@ -44,6 +44,7 @@ def lower(graph: Graph) -> Graph:
     joined = choose_layouts(joined, join, graph.tensors, exact=True)
     joined = join(absorb_shuffles(joined, graph.tensors))
     joined = apply_rules(joined, [tabulate_channels], graph.tensors)
+    joined = join(apply_rule(joined, expand.gather_by_slices, graph.tensors))
     # Last, so that each phase inherits the rescale and the clamp that have joined the layer.
     lowered = apply_rule(joined, expand.split_transpose_conv, graph.tensors)
     verify_lowered(lowered)

@@ -66,16 +66,16 @@ def takes_any_order(graph: Graph, node: Node, *, exact: bool) -> bool:
             return not exact
         case ops.Softmax() | ops.Normalize(groups=1):
             return not exact
-    return isinstance(
-        operator, POINTWISE | ops.Concat | ops.Slice | ops.Pad | ops.Reduce | ops.ArgMax
-    )
+        case ops.Recenter() if node.inputs[0] in graph.inputs:
+            return False  # The graph may be saved for tflite-micro, which cannot transpose uint8.
+    return isinstance(operator, POINTWISE | ops.Concat | ops.Slice | ops.Pad | ops.Reduce)
 
 
 def reduced_axes(operator: Operator, rank: int) -> list[int]:
     """The axes along which an operator combines values."""
     if isinstance(operator, ops.Reduce | ops.Normalize):
         return [axis % rank for axis in operator.axes]
-    return [operator.axis % rank] if isinstance(operator, ops.Softmax | ops.ArgMax) else []
+    return [operator.axis % rank] if isinstance(operator, ops.Softmax) else []
 
 
 def result_order(operator: Operator, order: Order, rank: int) -> Order:
@@ -92,7 +92,7 @@ def reordered(operator: Operator, order: Order, shape: Shape) -> list[tuple[Oper
     `shape` is that of the operator's result.
     """
     match operator:
-        case ops.Concat() | ops.Softmax() | ops.ArgMax():
+        case ops.Concat() | ops.Softmax():
             operator = replace(operator, axis=order.index(operator.axis % len(order)))
         case ops.Reduce() | ops.Normalize():
             axes = sorted(map(order.index, reduced_axes(operator, len(order))))

@@ -1,6 +1,7 @@
 """Rules that express an integer operator by ones that the accelerator has."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -10,6 +11,9 @@ from systolith_model import operators as ops
 from systolith_model.graph import Array, Node, Operator
 from systolith_model.operators.checks import FLOAT32, INT8, INT32
 from systolith_model.passes.rewriting import Context
+
+_MOST_RUNS = 64
+"""Each run of a gather is a piece that is loaded by itself."""
 
 
 class _Steps:
@@ -102,6 +106,55 @@ def divide_pool_in_float(context: Context, node: Node) -> list[Node] | None:
     means = steps.add("means", ops.Elementwise("div"), sums, divisors)
     steps.add("rounded", ops.Quantize(1, 0, output.dtype, ties_to_even=True), means)
     return steps.finish(part_of=pool.kind)
+
+
+def gather_by_slices(context: Context, node: Node) -> list[Node] | None:
+    """Constant indices, as of a tile or a reversal, need only addressing if they form few runs."""
+    source, output = context.tensor(node.inputs[0]), context.tensor(node.output)
+    runs = {axis: _runs(indices) for axis, indices in _constant_indices(context, node).items()}
+    if not runs or prod(map(len, runs.values())) > _MOST_RUNS or source.dtype.itemsize > 4:
+        return None
+    name, shape, graph = node.inputs[0], list(source.shape), context.graph
+    if runs.get(len(shape) - 1, [])[1:] and (name in graph.inputs or node.output in graph.outputs):
+        return None  # Like a transpose, a change of the channels at an edge is the host's.
+    steps = _Steps(context, node)
+    for axis, own in runs.items():
+        cuts = (ops.Slice.along(tuple(shape), axis, x.start, x[-1] + 1, x.step) for x in own)
+        parts = [steps.add("part", cut, name) for cut in cuts]
+        name, shape[axis] = steps.add("parts", ops.Concat(axis), *parts), sum(map(len, own))
+    steps.add_chief("result", ops.Reshape(output.shape), name)
+    nodes = steps.finish()
+    context.quantizations |= dict.fromkeys((x.output for x in nodes), output.quantization)
+    return nodes
+
+
+def _constant_indices(context: Context, node: Node) -> dict[int, Sequence[int]]:
+    """For each axis, what a move takes that the driver's views cannot express."""
+    shape = context.tensor(node.inputs[0]).shape
+    match node.operator:
+        case ops.Slice(begin, end, step) if min(step, default=1) < 0:
+            return dict(enumerate(map(range, begin, end, step)))
+        case ops.ResizeNearest(rows, columns) if any(
+            min(np.diff([0, *x])) < 0 for x in (rows, columns)
+        ):
+            return {1: rows, 2: columns}
+        case ops.Gather(axis, batch_dims=0, from_end=from_end):
+            data, size = context.tensor(node.inputs[1]).data, shape[axis]
+            if data is not None and -size * from_end <= data.min() and data.max() < size:
+                return {axis % len(shape): [index % size for index in data.ravel().tolist()]}
+    return {}
+
+
+def _runs(indices: Sequence[int]) -> list[range]:
+    """Rising progressions that hold the indices, in their order."""
+    runs: list[range] = []
+    for index in indices:
+        step = index - runs[-1][-1] if runs else 0
+        if step > 0 and (len(runs[-1]) == 1 or runs[-1].step == step):
+            runs[-1] = range(runs[-1].start, index + 1, step)
+        else:
+            runs.append(range(index, index + 1))
+    return runs
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ def quantize(
         require(not savable, _NOT_SAVABLE)
         return _at_run_time(folded, request)
     else:
-        integer = _calibrated(folded, request, rewrite)
+        integer = _calibrated(folded, request, rewrite, savable)
     integer = _leave_on_host(integer, keep_float)
     return integer if savable else spell_floats(integer, graph, weight_bits)
 
@@ -146,13 +146,16 @@ def _at_run_time(graph: Graph, request: _Request) -> Graph:
     return with_run_time_scales(graph, request.weight_bits, request.calibration, request.seed)
 
 
-def _calibrated(graph: Graph, request: _Request, rewrite: bool) -> Graph:
+def _calibrated(graph: Graph, request: _Request, rewrite: bool, savable: bool) -> Graph:
     samples, kept = request.calibration, _named(graph, request.keep_float)
     graph = split_upsampled_convolutions(graph, kept) if rewrite else graph
     source = "the calibration data" if samples else "this run's input alone"
     integer = _assume(
         to_int8(
-            _note_kept(graph, kept), samples or request.inputs, _named(graph, request.keep_float)
+            _note_kept(graph, kept),
+            samples or request.inputs,
+            _named(graph, request.keep_float),
+            savable=savable,
         ),
         f"the float graph is quantized to int8 activations, calibrated on {source}",
     )

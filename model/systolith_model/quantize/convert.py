@@ -20,6 +20,7 @@ from systolith_model.operators import (
     FullyConnected,
     IntConv2d,
     IntFullyConnected,
+    IntMul,
     IntTransposeConv2d,
     Pad,
     Quantize,
@@ -36,13 +37,31 @@ from systolith_model.quantize.samples import Samples
 _LARGEST_BIAS = 2**30
 _LARGEST_SUM = 2**31 - 2**12
 """With a margin for the rounding of a scale to float32."""
+_SPARE_BITS = 8
 _FINEST_UNIT = 2**10
 """The steps between two pixels of a bilinear resize, as in TFLite."""
 
 
-def to_int8(graph: Graph, samples: Samples, kept: Collection[Node] = ()) -> Graph:
-    """The graph's inputs and outputs stay float. Other tensors keep their names as integers."""
-    return _Converter(graph, samples, kept).convert()
+def to_int8(
+    graph: Graph, samples: Samples, kept: Collection[Node] = (), *, savable: bool = False
+) -> Graph:
+    """The graph's inputs and outputs stay float. Other tensors keep their names as integers.
+
+    A `savable` graph rounds everywhere as TFLite does.
+    """
+    integer = _Converter(graph, samples, kept).convert()
+    return integer if savable else replace(integer, nodes=tuple(map(_shortened, integer.nodes)))
+
+
+def _shortened(node: Node) -> Node:
+    """A product's multiplier of 23 bits can join one factor, which saves an instruction."""
+    product = node.operator
+    if not isinstance(product, IntMul) or product.requantize.shift.item() < _SPARE_BITS:
+        return node
+    full = product.requantize
+    multiplier, shift = full.multiplier >> _SPARE_BITS, full.shift - _SPARE_BITS
+    short = replace(full, multiplier=multiplier, shift=shift, double_round=False)
+    return replace(node, operator=replace(product, requantize=short))
 
 
 class _Converter:

@@ -5,6 +5,7 @@ the processor.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 
 import ml_dtypes
@@ -164,7 +165,10 @@ def _sigmoid(maker: Maker, tensor: str) -> str:
 
 
 def _quantized_product(maker: Maker, tensor: str) -> str:
-    product = ops.IntMul(maker.zero_point(), maker.zero_point(), maker.requantize(1, 2**13))
+    scale = maker.requantize(1, 2**13)
+    if not scale.double_round:  # A short multiplier gets a shorter program.
+        scale = replace(scale, multiplier=scale.multiplier >> 8, shift=scale.shift - 8)
+    product = ops.IntMul(maker.zero_point(), maker.zero_point(), scale)
     operator = ops.IntPRelu(maker.requantize(1, 90), product) if maker.chance(0.4) else product
     return maker.add(operator, *_operands(maker, tensor))
 

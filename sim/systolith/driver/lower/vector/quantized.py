@@ -94,8 +94,13 @@ def multiply(operator: ops.IntMul, unit: Builder, a: Value, b: Value) -> Value:
     sides = [(a, operator.left_zero_point), (b, operator.right_zero_point)]
     # An instruction reads one tensor, so the larger is centred by the one that fetches it.
     (a, a_zero), (b, b_zero) = sorted(sides, key=lambda side: prod(side[0].shape))
-    whole = a.scaled(b - b_zero, 0, offset=-a_zero)
-    return requantized(unit, whole, operator.requantize, _BYTE**2)
+    requantize = operator.requantize
+    multiplier, shift = requantize.multiplier.item(), requantize.shift.item()
+    if requantize.double_round or multiplier * _BYTE >= 2**31 or can_overflow(requantize, _BYTE**2):
+        return requantized(unit, a.scaled(b - b_zero, 0, offset=-a_zero), requantize, _BYTE**2)
+    # That one can apply a short multiplier too.
+    scaled = a.scaled(b.scaled(multiplier, 0, offset=-b_zero), shift, offset=-a_zero)
+    return (scaled + requantize.zero_point).clamped(requantize.minimum, requantize.maximum)
 
 
 def prelu(operator: ops.IntPRelu, unit: Builder, x: Value, slope: Value) -> Value:
