@@ -124,7 +124,8 @@ def test_written_models_give_the_same_results(oracle, tmp_path, count):
     for seed in range(count):
         model = models.random_model(seed, WRITABLE, 5)
         graph = models.read(model.binary())
-        for each in (graph, lower(graph), lower(replace(graph, outputs=graph.outputs[-1:]))):
+        last = replace(graph, outputs=graph.outputs[-1:])
+        for each in (graph, lower(graph, savable=True), lower(last, savable=True)):
             check_written(oracle, each, model.sample, tmp_path / "model.tflite", f"seed {seed}")
 
 

@@ -29,13 +29,15 @@ _JOINING: tuple[Rule, ...] = (
 )
 
 
-def lower(graph: Graph) -> Graph:
+def lower(graph: Graph, *, savable: bool = False) -> Graph:
     """Readies an integer graph for the driver, in the form that `verify_lowered` states.
 
     A name means one tensor: any name that both graphs have holds the same type and values in both,
     for every input. A layer that absorbs a rescale or a clamp takes the name of that node's output,
     and a tensor that equals none of `graph`, such as uint8 moved to int8, gets a name that `graph`
     does not have. So the lowered graph can be checked against `graph` name by name.
+
+    A `savable` graph may still be written as TFLite, and must be lowered again for the driver.
     """
     join = partial(simplify.simplify, rules=_JOINING, taken=graph.tensors)
     joined = join(drop_dead_nodes(graph.with_explicit_state()))
@@ -43,8 +45,9 @@ def lower(graph: Graph) -> Graph:
     joined = join(apply_rule(joined, expand.remove_zero_points, graph.tensors))
     joined = choose_layouts(joined, join, graph.tensors, exact=True)
     joined = join(absorb_shuffles(joined, graph.tensors))
-    joined = apply_rules(joined, [tabulate_channels], graph.tensors)
-    joined = join(apply_rule(joined, expand.gather_by_slices, graph.tensors))
+    if not savable:
+        joined = apply_rules(joined, [tabulate_channels], graph.tensors)
+        joined = join(apply_rule(joined, expand.gather_by_slices, graph.tensors))
     # Last, so that each phase inherits the rescale and the clamp that have joined the layer.
     lowered = apply_rule(joined, expand.split_transpose_conv, graph.tensors)
     verify_lowered(lowered)

@@ -176,7 +176,7 @@ def _from_integers(graph: Graph, request: _Request) -> Graph:
 def _with_widths(graph: Graph, request: _Request, effort: Effort | None) -> Graph:
     if request.weight_bits == 8:
         return widen(graph)
-    graph = lower(graph)
+    graph = lower(graph, savable=True)
     spared = _named(graph, request.keep_float)
     layers = [node for node in wide_layers(graph) if node not in spared]
     if not layers:

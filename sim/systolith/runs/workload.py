@@ -126,7 +126,7 @@ def _rehearse_saving(source: Graph, quantizer: Callable[..., Graph], options: Op
     if bits != "8" or options.calibration is not None:
         rough = quantizer(weight_bits=8)
         with blame(file=str(options.save_tflite)):
-            check_tflite(rough if bits == "8" else lower(rough))
+            check_tflite(rough if bits == "8" else lower(rough, savable=True))
 
 
 def _layer_cycles(hardware: Hardware, graph: Graph) -> dict[str, int]:
