@@ -23,6 +23,12 @@ class Spline(Operator):
     coefficients: Array
     """float32: a row for each power of x, from the highest, and a column for each segment."""
     function: str = "spline"
+    own: range | None = None
+    """The segments that it uses, where several functions share one table."""
+
+    @property
+    def segments(self) -> range:
+        return self.own or range(self.coefficients.shape[1])
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -37,7 +43,7 @@ class Spline(Operator):
         (x,), (highest, *rest) = inputs, self.coefficients
         with np.errstate(all="ignore"):
             place = np.nan_to_num(x * np.float32(self.scale) + np.float32(self.offset))
-            segment = np.rint(place).clip(0, len(highest) - 1).astype(np.intp)
+            segment = np.rint(place).clip(self.segments[0], self.segments[-1]).astype(np.intp)
             result = highest[segment]
             for row in rest:
                 result = result * x + row[segment]

@@ -64,6 +64,26 @@ def slice_before_reversing(context: Context, node: Node) -> list[Node] | None:
     return [replace(node, operator=Slice(*zip(*bounds, strict=True)), inputs=earlier.inputs)]
 
 
+def slice_of_concat(context: Context, node: Node) -> list[Node] | None:
+    """A slice within one part reads that part, as where only a recurrence's last step is used."""
+    cut, found = node.operator, context.source(node.inputs[0], Concat)
+    if not isinstance(cut, Slice) or not found or min(cut.step) < 0:
+        return None
+    axis, start = found[1].axis % len(cut.begin), 0
+    for name in found[0].inputs:
+        part = context.tensor(name)
+        if start <= cut.begin[axis] and cut.end[axis] <= start + part.shape[axis]:
+            if part.quantization != context.tensor(node.output).quantization:
+                return None
+            begin, end = (
+                tuple(at - start * (index == axis) for index, at in enumerate(bounds))
+                for bounds in (cut.begin, cut.end)
+            )
+            return [replace(node, operator=Slice(begin, end, cut.step), inputs=(name,))]
+        start += part.shape[axis]
+    return None
+
+
 def moves_to_reshapes(context: Context, node: Node) -> list[Node] | None:
     """For an operator that leaves every element where it is in memory."""
     operator, shape = node.operator, context.tensor(node.output).shape
@@ -164,6 +184,7 @@ def skip_leading_axes(context: Context, node: Node) -> list[Node] | None:
 _RULES: tuple[Rule, ...] = (
     fold_constants,
     merge_transposes,
+    slice_of_concat,
     moves_to_reshapes,
     repeats_to_resize,
     skip_reshapes,

@@ -7,7 +7,7 @@ from systolith_model import operators as ops
 from systolith_model.execute import execute
 from systolith_model.operators.elementwise import ACTIVATIONS
 from systolith_model.quantize import quantize
-from systolith_model.quantize.primitives import curves, functions
+from systolith_model.quantize.primitives import curves, functions, statistics
 from tests.model.quantize.networks import Network, assert_primitive, evaluate
 
 RANDOM = np.random.default_rng(0)
@@ -160,3 +160,22 @@ def test_decoding_that_the_host_must_finish_is_left_to_it():
     integer = quantize(graph, inputs={"x": net.random(1, 8)})
     assert [node.operator for node in integer.nodes if node.name == "softmax"] == [ops.Softmax()]
     assert "exp" in {node.part_of for node in integer.nodes}
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "tanh"])
+def test_gates_that_share_a_table_keep_twice_the_error(name):
+    x = np.linspace(-40, 40, 40001, dtype=np.float32)
+    expected = ACTIVATIONS[name](x.astype(float), 0, 0)
+    assert np.abs(curves.gate_splines()[name].execute(x) - expected).max() < 2 * curves.COARSE_ERROR
+    if name == "tanh":
+        assert (
+            np.abs(evaluate(functions.tanh_by_sigmoid, x) - expected).max() < 2 * curves.FINE_ERROR
+        )
+
+
+@pytest.mark.parametrize("centered", [False, True])
+def test_a_coarse_normalization_keeps_its_error(centered):
+    x, norm = np.float32(RANDOM.standard_normal((50, 96)) ** 3), ops.Normalize((1,), 1e-5, centered)
+    actual = evaluate(lambda x: statistics.normalize(x, norm, fine=False), x)
+    expected = norm.execute(x)
+    assert (np.abs(actual - expected).max(axis=1) < 6e-3 * np.abs(expected).max(axis=1)).all()

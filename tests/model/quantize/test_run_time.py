@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import systolith
+from benchmarks import transformers
 from systolith.examples import EXAMPLES
 from systolith.runs.sequence import Steps, quantize_with_state, split_runs
 from systolith_model import operators as ops
@@ -12,7 +13,7 @@ from systolith_model.formats import ReadOptions, read_graph
 from systolith_model.passes import lower
 from systolith_model.quantize import quantize
 from systolith_model.quantize.measure import signal_to_noise
-from systolith_model.quantize.primitives import attention, products, ranges
+from systolith_model.quantize.primitives import attention, functions, products, ranges
 from systolith_model.quantize.primitives.weights import round_weights
 from tests.model.quantize.networks import Network, agreement, assert_primitive, evaluate, samples
 
@@ -127,7 +128,7 @@ def test_a_product_broadcasts_and_has_a_scale_for_each_row(left, right):
     assert not evaluate(products.matmul, a * 0, b).any()
 
 
-@pytest.mark.parametrize(("bits", "least"), [(8, 33), (4, 25)])
+@pytest.mark.parametrize(("bits", "least"), [(8, 33), (4, 30)])
 def test_centered_weights_ignore_the_offset_that_standardize_leaves(bits, least):
     x, weights = normal(9, 128) + 1000, normal(20, 128)
     x[:, 5] += 30
@@ -184,7 +185,7 @@ def test_the_steps_of_a_recurrence_share_their_weights_and_one_table():
         state = net.then(mul, net.act("sigmoid", gate), net.act("tanh", new))
     integer = check(net.finish([net.dense(state)]), 34)
     operators = [node.operator for node in integer.nodes]
-    assert len({id(x) for x in operators if isinstance(x, ops.Spline)}) == 1
+    assert len({id(x.coefficients) for x in operators if isinstance(x, ops.Spline)}) == 1
     assert len({id(x.weights) for x in operators if isinstance(x, ops.IntLayer)}) == 2
 
 
@@ -210,3 +211,50 @@ def test_a_state_stays_a_state():
     for steps in runs:
         steps.compute()
     assert signal_to_noise(*(steps.outputs[0] for steps in runs)) > 34
+
+
+def test_the_guard_of_pytorch_gives_zeros_for_a_row_that_is_all_masked():
+    net = Network((4, 4))
+    values, mask = net.input("values", (4, 8), np.float32), np.zeros((4, 1))
+    mask[2] = -np.inf
+    weights = net.then(ops.Softmax(), net.then(ops.Elementwise("add"), net.x, net.value(mask)))
+    is_nan = net.then(ops.Compare("not_equal"), weights, weights)
+    guarded = net.then(ops.Where(), is_nan, net.value(0), weights)
+    graph = net.finish([net.then(ops.MatMul(), guarded, values)])
+    integer = check(graph, 33, inputs={"x": normal(4, 4), "values": normal(4, 8)})
+    assert "where" not in {node.operator.kind for node in integer.nodes}
+
+
+@pytest.mark.parametrize(("size", "least"), [(1e-6, 27), (0.3, 35), (30, 42)])
+def test_a_gelu_of_any_size_is_rounded_well(size, least):
+    weights, x = round_weights(np.eye(256), 8), normal(8, 256) * size
+    gelu = ops.Activation("gelu")
+    result = evaluate(
+        lambda x: products.linear(functions.activation(x, gelu, fine=False), weights), x
+    )
+    assert signal_to_noise(gelu.execute(x), result) > least
+
+
+def test_an_expanded_axis_needs_no_host():
+    net = Network((1, 5, 32))
+    indices = net.constant("indices", np.zeros(3, np.int64))
+    repeated = net.then(ops.Gather(0), net.dense(net.x, 5), indices)
+    check(net.finish([net.then(ops.MatMul(), repeated, net.x)]), 36)
+
+
+@pytest.mark.parametrize(("name", "least"), [("matmul_nbits", 40), ("kws_lstm", 36)])
+def test_a_shared_network_is_close_to_its_framework(shared, name, least):
+    folder = shared / "networks" / name
+    (data,) = folder.glob("input-0.*")
+    bits = 8 if name == "kws_lstm" else None
+    result = systolith.run(folder / "graph.onnx", input=data, backend="golden", weight_bits=bits)
+    assert (
+        signal_to_noise(np.load(folder / "expected-0.npz")["output_0"], result.outputs[0]) > least
+    )
+    assert {layer["placement"] for layer in result.report["layers"]} == {"accelerator"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bits", "least"), [(8, 0.995), (4, 0.95)])
+def test_minilm_keeps_its_embeddings(bits, least):
+    assert transformers.embedding_cosines(bits).min() > least

@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from systolith_model import operators as ops
 from systolith_model.builder import GraphBuilder
 from systolith_model.errors import blame
 from systolith_model.graph import Graph, Node
-from systolith_model.operators.checks import FLOAT32
+from systolith_model.operators.checks import BFLOAT16, FLOAT32
 from systolith_model.passes.rewriting import drop_dead_nodes
-from systolith_model.quantize.primitives import functions, images, statistics
+from systolith_model.quantize.primitives import curves, functions, images, statistics
 from systolith_model.quantize.primitives.attention import attention_weights
 from systolith_model.quantize.primitives.emitter import Emitter
 from systolith_model.quantize.primitives.expression import Value, apply, halved
@@ -29,7 +31,8 @@ def spell_out(graph: Graph, *, coarse: bool = False, layers: Layers | None = Non
     bfloat16, and otherwise with nearly that of float32. The file's tensors keep their names.
     """
     explicit = graph.with_explicit_state()
-    speller = _Speller(explicit, coarse, layers or Layers())
+    uses = Uses(explicit)
+    speller = _Speller(explicit, uses, coarse, layers or Layers())
     builder = GraphBuilder(graph.name)
     builder.reserve([*graph.tensors, *(node.name for node in graph.nodes)])
     emitter, values, changed = Emitter(builder), dict[str, Value](), False
@@ -41,7 +44,7 @@ def spell_out(graph: Graph, *, coarse: bool = False, layers: Layers | None = Non
     for name, tensor in graph.tensors.items():
         if tensor.data is not None:
             values[name] = emitter.read(builder.constant(name, tensor.data, tensor.quantization))
-    for node in graph.nodes:
+    for node in uses.in_order():
         operands = [values[name] for name in node.inputs]
         with blame(node=node.name):
             spelled = speller.spell(node, *operands)
@@ -60,15 +63,17 @@ def spell_out(graph: Graph, *, coarse: bool = False, layers: Layers | None = Non
 
 
 class _Speller:
-    def __init__(self, graph: Graph, coarse: bool, layers: Layers) -> None:
-        self._uses, self._coarse, self._layers = Uses(graph), coarse, layers
-        self._has_sigmoid = any(node.operator.kind == "sigmoid" for node in graph.nodes)
+    def __init__(self, graph: Graph, uses: Uses, coarse: bool, layers: Layers) -> None:
+        self._uses, self._coarse, self._layers = uses, coarse, layers
+        self._has_gates = {"sigmoid", "tanh"} <= {node.operator.kind for node in graph.nodes}
         self._scores = {x.output for x in graph.nodes if isinstance(x.operator, ops.MatMul)}
         self._standardized: dict[Value, Quantized] = {}
 
     def spell(self, node: Node, *operands: Value) -> Value | None:
         """None for a node that stays as it is."""
         uses, x = self._uses, operands[0]
+        if uses.is_needless_guard(node):
+            return operands[2]
         if node.on_host or x.dtype != FLOAT32 or uses.is_decoding(node):
             return None
         fine = not self._coarse or uses.needs_precision(node)
@@ -79,7 +84,8 @@ class _Speller:
                 if not fine and uses.is_recurrent_step(node):
                     return self._layers.dense(node, quantize_within_one(x), fine=fine)
             return self._layers.spell(node, *operands, fine=fine)
-        if not fine and uses.is_residual(node):
+        # Once a step's input is stored, it can be made ready during the step before.
+        if not fine and (uses.is_residual(node) or uses.is_step_input(node)):
             return halved(apply(node.operator, *operands))
         if node.inputs[0] in self._scores:
             if scaled := _scaled_scores(apply(node.operator, *operands)):
@@ -88,8 +94,10 @@ class _Speller:
 
     def _approximate(self, node: Node, x: Value, *others: Value, fine: bool) -> Value | None:
         match operator := node.operator:
-            case ops.Activation("tanh") if self._has_sigmoid:
-                return functions.tanh_by_sigmoid(x, fine=fine)
+            case ops.Activation("sigmoid" | "tanh" as name) if self._has_gates and not fine:
+                return apply(curves.gate_splines()[name], x)
+            case ops.Activation("tanh") if self._has_gates:
+                return functions.tanh_by_sigmoid(x)
             case ops.Activation(name) if name in functions.SPELLED_ACTIVATIONS:
                 return functions.activation(x, operator, fine=fine)
             case ops.Elementwise("pow"):
@@ -105,10 +113,15 @@ class _Speller:
                 return result
             case ops.Normalize():
                 return statistics.normalize(x, operator, fine=fine)
+            case ops.Affine(scale, offset) if not fine and x in self._standardized:
+                centered, factor = x.operands
+                return centered * scale.astype(BFLOAT16) * factor + offset.astype(BFLOAT16)
             case ops.Softmax() if self._uses.is_attention(node):
-                return attention_weights(x, operator.beta)
+                return attention_weights(x, operator.beta, zeros=self._uses.guard(node) is not None)
             case ops.Softmax():
                 return statistics.softmax(x, operator)
+            case ops.Gather(axis) if x.shape[axis] == 1 and others[0].data is not None:
+                return _repeated(x, axis % x.rank, others[0])
             case ops.ResizeBilinear():
                 return images.resize_bilinear(x, operator)
             case ops.MaxPool():
@@ -126,3 +139,11 @@ def _scaled_scores(value: Value) -> Value | None:
     outer = split_factor(value, last)
     inner = outer and split_factor(outer[0], last)
     return inner[0] * (value.like(inner[1]) * outer[1]) if outer and inner else None
+
+
+def _repeated(x: Value, axis: int, indices: Value) -> Value | None:
+    """Readers expand an axis with a gather, which a broadcast does on the vector unit."""
+    assert indices.data is not None
+    if indices.rank != 1 or indices.data.any():
+        return None
+    return x * np.ones((*indices.shape, *[1] * (x.rank - axis - 1)))

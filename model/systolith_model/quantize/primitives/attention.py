@@ -26,24 +26,26 @@ def _powers(reach: float) -> ops.Spline:
     return ops.Spline(1, 0, table[None].astype(FLOAT32), "exp")
 
 
-def attention_weights(x: Value, beta: float = 1) -> Value:
+def attention_weights(x: Value, beta: float = 1, *, zeros: bool = False) -> Value:
     """A softmax of the last axis: int8 exponentials, with 127 for the largest, over their sum.
 
     Each is within 2% and one step. The many small ones of a long row would all round to 0, though
     their sum matters, so there each place has an offset that makes the rounding right on average.
-    A row that is masked throughout gives equal weights, even if its mask is -inf.
+    A row that is masked throughout gives equal weights, unless it is -inf and `zeros` is set.
     """
     length = x.shape[-1]
     reach = 9.5 if length > _LONGEST_PLAIN_ROW else 5.6
     scores, unit = _scores(x if beta > 0 else x * beta)
     steps = (_ENTRIES - 1) / reach * unit * (beta if beta > 0 else 1)
+    peak = scores.reduce("max", [-1])
     # The largest score has entry 0, which is also where NaN goes, as infinity less infinity is.
-    powers = apply(_powers(reach), scores * -steps + scores.reduce("max", [-1]) * steps)
+    powers = apply(_powers(reach), scores * -steps + peak * steps)
     if length > _LONGEST_PLAIN_ROW:
         offsets = (np.arange(length) * _GOLDEN_RATIO % 1 - 0.5) * 0.99
         powers = powers + offsets.astype(BFLOAT16)
     powers = powers.rounded(INT8)
-    return powers.cast(FLOAT32) * (1 / powers.cast(INT32).reduce("sum", [-1]).cast(FLOAT32))
+    whole = (peak > -math.inf).cast(FLOAT32) if zeros else 1
+    return powers.cast(FLOAT32) * (whole / powers.cast(INT32).reduce("sum", [-1]).cast(FLOAT32))
 
 
 def _scores(x: Value) -> tuple[Value, float]:

@@ -6,6 +6,7 @@ within `COARSE_ERROR` of the function, and a fine one within `FINE_ERROR`, both 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
@@ -15,7 +16,7 @@ from numpy.polynomial import Polynomial
 from systolith_model import operators as ops
 from systolith_model.graph import Array
 from systolith_model.operators.checks import FLOAT32
-from systolith_model.operators.elementwise import ACTIVATIONS
+from systolith_model.operators.elementwise import ACTIVATIONS, sigmoid
 
 COARSE_ERROR = 1.2e-3
 FINE_ERROR = 2e-6
@@ -46,15 +47,36 @@ def activation_spline(name: str, *, fine: bool) -> ops.Spline:
     return fit(name, lambda x: ACTIVATIONS[name](x, 1, 0), -reach, end, _FINE_DEGREE if fine else 1)
 
 
+@cache
+def gate_splines() -> dict[str, ops.Spline]:
+    """A coarse sigmoid and tanh in one table, since the unit takes long to change its table."""
+    gate, tanh = (
+        fit(name, function, -reach, reach, 1, _TABLE_ENTRIES // 2)
+        for name, function, reach in (("sigmoid", sigmoid, 8), ("tanh", np.tanh, 4))
+    )
+    table, count = np.hstack([gate.coefficients, tanh.coefficients]), len(gate.segments)
+    return {
+        "sigmoid": replace(gate, coefficients=table, own=range(count)),
+        "tanh": replace(
+            tanh, offset=tanh.offset + count, coefficients=table, own=range(count, 2 * count)
+        ),
+    }
+
+
 def fit(
-    name: str, function: Callable[[Array], Array], low: float, high: float, degree: int
+    name: str,
+    function: Callable[[Array], Array],
+    low: float,
+    high: float,
+    degree: int,
+    entries: int = _TABLE_ENTRIES,
 ) -> ops.Spline:
-    """As many segments from `low` to `high` as the table holds, and an asymptote on each side.
+    """As many segments from `low` to `high` as `entries` allow, and an asymptote on each side.
 
     The segment that holds 0 is exact there, so small inputs keep their relative accuracy.
     """
     # An odd count centres a segment on the middle of the range.
-    count = _TABLE_ENTRIES // (degree + 1) - 3 | 1
+    count = entries // (degree + 1) - 3 | 1
     edges = np.linspace(low, high, count + 1)
     nodes = (1 + np.cos(np.pi * (np.arange(4 * degree) + 0.5) / (4 * degree))) / 2
     table = np.zeros((degree + 1, count + 2))

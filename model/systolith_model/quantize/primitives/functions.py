@@ -183,6 +183,6 @@ def activation(x: Value, operator: ops.Activation, *, fine: bool = True) -> Valu
     return result * beta if name == "selu" else result
 
 
-def tanh_by_sigmoid(x: Value, *, fine: bool = True) -> Value:
+def tanh_by_sigmoid(x: Value) -> Value:
     """With twice the sigmoid's error, but with its table, which takes long to change."""
-    return apply(activation_spline("sigmoid", fine=fine), x * 2) * 2 - 1
+    return apply(activation_spline("sigmoid", fine=True), x * 2) * 2 - 1

@@ -17,7 +17,6 @@ from systolith_model.quantize.primitives.ranges import (
     Quantized,
     in_blocks,
     quantize,
-    quantize_above_floor,
     quantize_blocks,
 )
 from systolith_model.quantize.primitives.weights import at_least_in_bfloat16, round_weights
@@ -46,7 +45,7 @@ def linear(
 ) -> Value:
     """`x @ weights.T + bias`. Each row of `x` has a scale, and with `factors` each block too."""
     if _is_by_channel(weights):
-        rows = quantize_above_floor(x)
+        rows = quantize(x, (x.rank - 1,), True)
     elif factors:
         rows = quantize_blocks(x, _block_layer(weights).operator.block)
     else:
@@ -62,9 +61,6 @@ def weigh(rows: Quantized, weights: ops.BlockWeights, bias: Array | None = None)
     """`linear`, of an input that is quantized already."""
     if _is_by_channel(weights):
         scales, zeros = weights.scales[:, 0], np.zeros(len(weights.values), INT32)
-        if rows.floor:
-            lifted = weights.values.sum(axis=1) * scales * rows.floor
-            bias = np.asarray(lifted if bias is None else lifted + bias, FLOAT32)
         layer = ops.IntFullyConnected(weights.values, weights.bits, zeros, rows.zero_point)
         return _real(apply(layer, rows.values), scales, rows, bias)
     blocked = _block_layer(weights)

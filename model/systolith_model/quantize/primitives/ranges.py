@@ -9,7 +9,6 @@ from systolith_model.operators.checks import FLOAT32, INT8, INT32, UINT8
 from systolith_model.quantize.primitives.expression import (
     Axes,
     Value,
-    apply,
     constant,
     halved,
     shared,
@@ -18,18 +17,16 @@ from systolith_model.quantize.primitives.functions import positive_rsqrt
 from systolith_model.quantize.primitives.statistics import largest
 
 _LARGEST_FACTOR = 255
-_FLOORS = {"gelu": -0.171, "gelu_tanh": -0.171, "silu": -0.28, "mish": -0.31}
 
 
 @dataclass(frozen=True)
 class Quantized:
-    """`(values - zero_point) * scale * gain + floor`. The scale has the rank of the values."""
+    """`(values - zero_point) * scale * gain`. The scale has the rank of the values."""
 
     values: Value
     scale: Value
     gain: float = 1.0
     zero_point: int = 0
-    floor: float = 0.0
     factors: Value | None = None
     """uint8: a further scale for each block of the last axis."""
 
@@ -39,7 +36,7 @@ def quantize(x: Value, axes: Axes, unsigned: bool = False) -> Quantized:
     """With one scale for all of `axes`, which count from the front. Zeros get a scale of 0.
 
     It rounds before any transpose or factor that made `x`, so that those cost less or nothing.
-    `unsigned` allows a zero point, which gives one more bit to an `x` that is never negative.
+    `unsigned` allows a zero point, which gives up to a bit more to a ReLU's or a GELU's result.
     """
     source = x.operands[0] if x.operands else x
     if isinstance(x.operator, ops.Cast) and source.dtype == INT8:
@@ -57,33 +54,22 @@ def quantize(x: Value, axes: Axes, unsigned: bool = False) -> Quantized:
                 return replace(inner, values=inner.values.reshape(*x.shape), scale=scale)
     if found := split_factor(x, axes):
         return _scaled(quantize(found[0], axes, unsigned), found[1])
-    return _by_magnitude(x, axes, -128 if unsigned and _is_never_negative(x) else 0)
-
-
-@shared
-def quantize_above_floor(x: Value) -> Quantized:
-    """By rows. A GELU and its like dip only a little below 0, so lifted, they are unsigned too."""
-    spline, last = x.operator, (x.rank - 1,)
-    if not isinstance(spline, ops.Spline) or spline.function not in _FLOORS:
-        return quantize(x, last, True)
-    floor, lifted = _FLOORS[spline.function], spline.coefficients.copy()
-    lifted[-1] -= floor
-    positive = apply(replace(spline, coefficients=lifted), *x.operands)
-    return replace(_by_magnitude(positive, last, -128), floor=floor)
+    zero_point, dip = _low_end(x) if unsigned else (0, 0)
+    x = halved(x)
+    peak = largest(x, axes)
+    scale = peak * (1 / (127 - zero_point))
+    if dip:
+        scale = scale.maximum(peak.minimum(dip) * (1 / (zero_point + 128)))
+    scale = halved(scale)
+    steps = x * (1 / scale)
+    values = (steps + zero_point if zero_point else steps).rounded(INT8)
+    return Quantized(values, scale, zero_point=zero_point)
 
 
 @shared
 def quantize_within_one(x: Value) -> Quantized:
     """For an `x` that is known to be within -1..1, which needs no pass to find its range."""
     return Quantized((x * 127).rounded(INT8), constant(np.ones((1,) * x.rank)), 1 / 127)
-
-
-def _by_magnitude(x: Value, axes: Axes, zero_point: int) -> Quantized:
-    x = halved(x)
-    scale = halved(largest(x, axes) * (1 / (127 - zero_point)))
-    steps = x * (1 / scale)
-    values = (steps + zero_point if zero_point else steps).rounded(INT8)
-    return Quantized(values, scale, zero_point=zero_point)
 
 
 @shared
@@ -152,10 +138,13 @@ def _scaled(x: Quantized, factor: Value | float) -> Quantized:
     return replace(x, scale=factor if is_one else x.scale * factor)
 
 
-def _is_never_negative(x: Value) -> bool:
+def _low_end(x: Value) -> tuple[int, float]:
+    """A zero point that suits `x`, and if it is not 0, how far `x` can dip below 0."""
     match x.operator:
-        case ops.Activation(function):
-            return function in ("relu", "relu6", "abs", "square", "hard_sigmoid")
-        case ops.Clamp(minimum):
-            return minimum >= 0
-    return False
+        case ops.Activation("relu" | "relu6" | "abs" | "square" | "hard_sigmoid"):
+            return -128, 0
+        case ops.Clamp(minimum) if minimum >= 0:
+            return -128, 0
+        case ops.Spline(function="gelu" | "gelu_tanh"):
+            return -96, 0.171
+    return 0, 0

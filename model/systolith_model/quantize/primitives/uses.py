@@ -78,12 +78,52 @@ class Uses:
         kinds = {part and part.operator.kind for part in parts}
         return kinds in ({"tanh"}, {"tanh", "sigmoid"}) and node.output in self._before_layer
 
+    def is_step_input(self, node: Node) -> bool:
+        """Whether it is a slice that is only added to the results of a recurrent step's layer."""
+        readers = self._readers[node.output]
+        if not isinstance(node.operator, ops.Slice) or len(readers) != 1:
+            return False
+        sources = (self._producers.get(name) for name in readers[0].inputs)
+        steps = (x for x in sources if x and self._graph.macs(x) and self.is_recurrent_step(x))
+        return readers[0].operator == ops.Elementwise("add") and any(steps)
+
+    def in_order(self) -> list[Node]:
+        """The nodes, with each step's input just after the layer of the step before."""
+        places: dict[str, float] = {}
+        last_layer = -1
+        for place, node in enumerate(self._graph.nodes):
+            early = max(last_layer, places.get(node.inputs[0], -1)) + 0.5
+            places[node.output] = early if self.is_step_input(node) else place
+            last_layer = place if self._graph.macs(node) else last_layer
+        return sorted(self._graph.nodes, key=lambda node: places[node.output])
+
     def is_attention(self, node: Node) -> bool:
         """Whether it is a softmax whose rows are only the left factors of matrix products."""
         assert isinstance(node.operator, ops.Softmax)
         shape = self._graph.tensors[node.output].shape
         along_rows = node.operator.axis % len(shape) == len(shape) - 1
-        return along_rows and not node.operator.log and self._is_left_factor(node.output, shape[-1])
+        weights = (self.guard(node) or node).output
+        return along_rows and not node.operator.log and self._is_left_factor(weights, shape[-1])
+
+    def guard(self, node: Node) -> Node | None:
+        """The only reader of a softmax, if it makes 0 of each NaN as PyTorch's exports do."""
+        readers, name = self._readers[node.output], node.output
+        if len(readers) != 3 or name in self._graph.outputs:
+            return None
+        choice, test, _ = readers
+        is_test = test.operator == ops.Compare("not_equal") and test.inputs == (name, name)
+        if not (is_test and choice.operator == ops.Where() and not choice.on_host):
+            return None
+        zero = self._graph.tensors[choice.inputs[1]].data
+        is_zero = zero is not None and zero.size == 1 and not zero.any()
+        return choice if is_zero and choice.inputs[::2] == (test.output, name) else None
+
+    def is_needless_guard(self, node: Node) -> bool:
+        """The softmax of attention gives those zeros by itself."""
+        source = self._producers.get(node.inputs[-1])
+        if not source or source.on_host or not isinstance(source.operator, ops.Softmax):
+            return False
+        return self.guard(source) is node and self.is_attention(source)
 
     def _is_left_factor(self, name: str, length: int) -> bool:
         graph = self._graph

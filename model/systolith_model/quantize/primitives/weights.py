@@ -53,12 +53,21 @@ def round_weights(
         values = _nearest(weights / steps, bits)
     else:
         values = _with_feedback(weights, steps, bits, covariance)
+    if centered and block < depth:
+        scales = _balanced(scales, np.add.reduceat(values, np.arange(0, depth, block), axis=1))
     return BlockWeights(np.ascontiguousarray(values, INT8), bits, block, scales)
 
 
 def at_least_in_bfloat16(values: Array) -> Array:
     """The float32 values, moved away from 0 to where a bfloat16 holds them."""
     return np.asarray((values * (1 + 2.0**-8)).astype(BFLOAT16), FLOAT32)
+
+
+def _balanced(scales: Array, sums: Array) -> Array:
+    """The least change to the blocks' scales, as shares of them, that makes each row sum to 0."""
+    parts = scales.astype(float) * sums
+    shares = parts * parts.sum(axis=1, keepdims=True) / (np.vecdot(parts, parts)[:, None] + 1e-300)
+    return np.asarray(scales * (1 - shares.clip(-0.05, 0.05)), FLOAT32)
 
 
 def _nearest(steps: Array, bits: int) -> Array:

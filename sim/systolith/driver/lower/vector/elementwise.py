@@ -123,7 +123,7 @@ def clamp(operator: ops.Clamp, _: Builder, x: Value) -> Value:
 def spline(operator: ops.Spline, _: Builder, x: Value) -> Value:
     (powers, segments), table = operator.coefficients.shape, operator.coefficients.ravel()
     place = x * operator.scale + operator.offset if operator.offset else x * operator.scale
-    segment = place.to_integer().clamped(0, segments - 1)
+    segment = place.to_integer().clamped(operator.segments[0], operator.segments[-1])
     result = segment.look_up(table)
     for power in range(1, powers):
         result = result * x + segment.look_up(table, power * segments)

@@ -7,7 +7,7 @@ from math import prod
 
 from systolith.driver.lower.kernels import Layer
 from systolith.driver.lower.rules import Rule, VectorRule, ViewRule
-from systolith.driver.lower.vector.passes import Pass, Result
+from systolith.driver.lower.vector.passes import BFLOAT16, Pass, Result
 from systolith.driver.lower.views import View
 from systolith_model import operators as ops
 from systolith_model.graph import Graph, Node, Shape
@@ -107,6 +107,9 @@ def shared_tensors(graph: Graph, rules: Mapping[str, Rule | None]) -> set[str]:
             shared.add(name)
         # Its channels must stay in their lanes, so no later change of layout can move it.
         if isinstance(node.operator, ops.ChannelLookup):
+            shared.add(name)
+        # A graph rounds to bfloat16 only in order to store it.
+        if graph.tensors[name].dtype == BFLOAT16:
             shared.add(name)
         joins = (isinstance(rule, VectorRule) and rule.by_element) or (
             isinstance(rule, ViewRule) and rule.moves_expressions
