@@ -125,7 +125,7 @@ def test_float_layers_in_a_quantized_graph_are_listed(tmp_path):
     y = model.add("DequantizeLinear", model.add("QuantizeLinear", "x", 0.02), 0.02)
     proto = model.finish(model.conv(model.conv(y, 2, 3, 1, 1), 2, 2, 1, 1))
     graph = quantize(read(tmp_path, proto.SerializeToString()), inputs={"x": normal(1, 3, 4, 4)})
-    assert graph.assumptions[-1].endswith("run on the host: 'n2' and 1 more")
+    assert graph.assumptions[-1].endswith("quantized at run time: 'n2' and 1 more")
 
 
 def test_shape_arithmetic_may_make_an_empty_constant(tmp_path):
