@@ -53,7 +53,8 @@ def _rows(path: Path) -> list[dict[str, str]]:
 def ethos_cycles(shared: Path, network: str, memory: str) -> dict[str, int | None]:
     """Vela's estimates for each peer with that memory, as recorded."""
     newest = {row["net"]: row for row in _rows(shared / "baselines" / "vela_u85.csv")}
-    cycles: dict[str, int | None] = {"Ethos-U85-256": int(newest[network][f"{memory}_cycles"])}
+    recorded = newest.get(network, {}).get(f"{memory}_cycles")
+    cycles: dict[str, int | None] = {"Ethos-U85-256": int(recorded) if recorded else None}
     if memory == "sram":
         wanted = ("ethos-u65-256", "Sram_Only", network)
         rows = _rows(shared / "baselines" / "vela_totals.csv")

@@ -3,6 +3,7 @@
 import pytest
 
 import systolith
+from benchmarks import networks
 from benchmarks.cycles import DESIGNS
 from systolith.examples import EXAMPLES
 
@@ -74,7 +75,21 @@ def test_a_network_is_one_start_and_within_its_cycles(shared, network, design, m
     assert total(result)["cycles"] <= most
     assert result.report["segments"] == 1
     host = {layer["op"] for layer in result.report["layers"] if layer["placement"] == "host"}
-    assert host <= {"softmax", "transpose", "quantize", "dequantize"}
+    assert host <= {"transpose", "quantize", "dequantize"}
+
+
+VECTOR_BOUNDS = (1_430_000, 450_000, 225_000, 32_000, 120_000, 500_000, 900_000, 1_650_000)
+VECTOR_BOUNDS += (300_000, 12_500_000, 6_400_000, 3_900_000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "most"), [*zip(networks.CASES, VECTOR_BOUNDS, strict=True)], ids=str
+)
+def test_a_network_with_vector_operators_is_one_start_too(shared, case, most):
+    result = networks.run(shared, case)
+    assert total(result)["cycles"] <= most
+    assert (result.report["segments"], result.report["host"]["macs"]) == (1, 0)
 
 
 def test_the_lean_design_has_under_56_kib():

@@ -9,8 +9,8 @@ from systolith.driver.emit.stream import Stream
 from systolith.driver.emit.vector import VectorUnroller
 from systolith.driver.emit.weights import WeightStream
 from systolith.driver.emit.work import Unroller
+from systolith.driver.schedule.bundles import Bundle
 from systolith.driver.schedule.steps import Fill, Group, Work
-from systolith.driver.schedule.sweeps import Sweep
 from systolith_hw.config import Config
 from systolith_hw.isa import AWAITED, Compute, Drain, Unit, awaited
 
@@ -25,11 +25,11 @@ def emit(
     for group in groups:
         stager.forget()
         for step in group.steps:
-            stream.owner, stream.beside = step.layer, isinstance(step, Sweep)
+            stream.owner, stream.beside = step.layer, isinstance(step, Bundle)
             match step:
                 case Fill():
                     stager.load(step.view, step.box, within(step.region, step.box))
-                case Sweep():
+                case Bundle():
                     vector.run(step)
                 case Work():
                     Unroller(config, stream, weights, stager, step).run()

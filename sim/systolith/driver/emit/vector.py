@@ -1,4 +1,4 @@
-"""Unrolls a sweep, block by block, into LOADs, VECTORs and STOREs."""
+"""Unrolls a bundle, block by block, into LOADs, VECTORs and STOREs."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from systolith.driver.lower.vector.expressions import Read, reads
 from systolith.driver.lower.vector.passes import Pass
 from systolith.driver.lower.views import dense_strides
 from systolith.driver.program import Content
-from systolith.driver.schedule.sweeps import Staged, Sweep
+from systolith.driver.schedule.bundles import Bundle, Staged
 from systolith_hw.config import Config
 from systolith_hw.instructions import Instruction, Source
 from systolith_hw.isa import Load, Store, Vector
@@ -34,7 +34,7 @@ class Operand(NamedTuple):
 
 
 class VectorUnroller:
-    """One serves a whole segment, since the unit keeps its table from one sweep to the next."""
+    """One serves a whole segment, since the unit keeps its table from one bundle to the next."""
 
     def __init__(
         self, config: Config, stream: Stream, weights: WeightStream, addresses: Mapping[str, int]
@@ -43,15 +43,15 @@ class VectorUnroller:
         self._addresses = addresses
         self._table = b"", False
 
-    def run(self, sweep: Sweep) -> None:
-        plan = self._plan = sweep.plan
-        self._bank, self._places = sweep.bank, sweep.places(self._config)
+    def run(self, bundle: Bundle) -> None:
+        plan = self._plan = bundle.plan
+        self._bank, self._places = bundle.bank, bundle.places(self._config)
         self._turns = Counter[Staged]()
         self._held: dict[Staged, tuple[list[range], Operand]] = {}
-        for block in sweep.blocks():
+        for block in bundle.blocks():
             for table, by_lane in (self._table_of(each, block) for each in plan.passes):
                 if table and (table, by_lane) != self._table:
-                    self._load_table(table, by_lane, sweep.addresses.start)
+                    self._load_table(table, by_lane, bundle.addresses.start)
             for each in plan.passes:
                 if plan.only_copies:
                     read = each.expression

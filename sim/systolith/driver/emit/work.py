@@ -140,7 +140,7 @@ class Unroller:
         return pack_tables(self.config, table[channels.start : channels.stop])
 
     def _fetch_tiles(self, kernel: MatMul, chunk: range, part: Part) -> range:
-        """From the tensor into which a sweep has copied them."""
+        """From the tensor into which a bundle has copied them."""
         config, (_, outputs, inputs) = self.config, kernel.matrices.view.shape
         down, along = ceil_div(outputs, config.lanes), ceil_div(inputs, config.rows)
         first = (kernel.batch * down + chunk.start) * along + part.channels.start // config.rows

@@ -7,7 +7,7 @@ from systolith.driver.lower.rules import KernelRule, VectorRule, ViewRule, rule_
 from systolith_model import operators as ops
 from systolith_model.graph import Graph, Node
 
-_CONVERSIONS = (ops.Quantize, ops.Dequantize, ops.Recenter, ops.Cast)
+_CONVERSIONS = (ops.Quantize, ops.Dequantize, ops.Recenter)
 
 
 class Partition:

@@ -28,7 +28,7 @@ class Resident(NamedTuple):
 
 
 def uses_vector(layer: Layer | VectorLayer) -> bool:
-    """Whether it has sweeps."""
+    """Whether it has bundles."""
     return isinstance(layer, VectorLayer) or layer.matrices is not None
 
 

@@ -15,6 +15,7 @@ from systolith.device import Memory
 from systolith.driver.lower import Stage
 from systolith.driver.lower.kernels import Layer, Matrices
 from systolith.driver.lower.vector.layers import VectorLayer
+from systolith.driver.schedule.bundles import Bundle
 from systolith.driver.schedule.chain import Chain, link_up
 from systolith.driver.schedule.depth_first import chain_group, plan_chain
 from systolith.driver.schedule.regions import Regions
@@ -22,9 +23,8 @@ from systolith.driver.schedule.residency import Readers, Scratchpad
 from systolith.driver.schedule.sharing import Sharing
 from systolith.driver.schedule.splitting import split
 from systolith.driver.schedule.steps import Group
-from systolith.driver.schedule.sweeps import Sweep
 from systolith.driver.schedule.tiling import best_pitch
-from systolith.driver.schedule.vector import describe, packing, plan_sweeps, sweep_cycles
+from systolith.driver.schedule.vector import bundle_cycles, describe, packing, plan_bundles
 from systolith.driver.schedule.whole_layer import plan_layer
 from systolith_hw.config import Config
 
@@ -71,7 +71,7 @@ class Search:
     def groups(self) -> list[Group]:
         for last, layer in enumerate(self._all):
             if isinstance(layer, VectorLayer):
-                group, start = self._sweeps(last, layer), self._points[last][0]
+                group, start = self._bundles(last, layer), self._points[last][0]
                 pad, made = self._sharing.empty(last + 1), partial(replace, group)
                 self._points.append([_Point(start.cycles + group.cycles, pad, start, made)])
             else:
@@ -82,18 +82,18 @@ class Search:
             point = point.previous
         return groups[::-1]
 
-    def _sweeps(self, index: int, layer: VectorLayer) -> Group:
+    def _bundles(self, index: int, layer: VectorLayer) -> Group:
         area, wanted = self._sharing.area(index), self._readers.after(index)
-        sweeps = list(plan_sweeps(index, layer.passes, wanted, area, self._config))
-        cycles = sum(sweep_cycles(sweep, self._config, self._memory) for sweep in sweeps)
-        steps = [*sweeps, *self._packing(index)]
-        return Group(range(index, index + 1), steps, [describe(sweeps)], cycles)
+        bundles = list(plan_bundles(index, layer.passes, wanted, area, self._config))
+        cycles = sum(bundle_cycles(bundle, self._config, self._memory) for bundle in bundles)
+        steps = [*bundles, *self._packing(index)]
+        return Group(range(index, index + 1), steps, [describe(bundles)], cycles)
 
-    def _packing(self, index: int) -> Iterator[Sweep]:
+    def _packing(self, index: int) -> Iterator[Bundle]:
         """Copies into tiles the run-time weights whose turn comes with a layer."""
         for matrices in self._matrices[index]:
             copy = packing(matrices, self._config)
-            yield from plan_sweeps(
+            yield from plan_bundles(
                 index, [copy], copy.sizes, self._sharing.area(index), self._config
             )
 

@@ -48,7 +48,7 @@ class Sharing:
                     self._beside[edge] = self._beside.get(edge, 0) + cycles[other] / 2
 
     def area(self, layer: int) -> range:
-        """Of bank 1, for a layer's sweeps."""
+        """Of bank 1, for a layer's bundles."""
         return self._lent.get(layer, self._whole)
 
     def empty(self, layer: int) -> Scratchpad:

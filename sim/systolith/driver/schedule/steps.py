@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from systolith.driver.lower.kernels import Box, Conv, MatMul
 from systolith.driver.lower.views import View
+from systolith.driver.schedule.bundles import Bundle
 from systolith.driver.schedule.problem import Tiling
-from systolith.driver.schedule.sweeps import Sweep
 from systolith_model.graph import Shape
 
 
@@ -70,7 +70,7 @@ class Fill:
         return [self.view]
 
 
-Step = Work | Fill | Sweep
+Step = Work | Fill | Bundle
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,6 @@ class Group:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The bytes of each tensor that its sweeps make."""
-        passes = (x for step in self.steps if isinstance(step, Sweep) for x in step.plan.passes)
+        """The bytes of each tensor that its bundles make."""
+        passes = (x for step in self.steps if isinstance(step, Bundle) for x in step.plan.passes)
         return {name: size for each in passes for name, size in each.sizes.items()}

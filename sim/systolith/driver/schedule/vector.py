@@ -1,4 +1,4 @@
-"""Cuts a layer's passes into sweeps, as few as the area on chip allows."""
+"""Cuts a layer's passes into bundles, as few as the area on chip allows."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
@@ -10,25 +10,25 @@ from systolith.driver.lower.vector.expressions import Read
 from systolith.driver.lower.vector.passes import Pass, Result
 from systolith.driver.lower.views import Piece, Span, View
 from systolith.driver.mapping import ceil_div
-from systolith.driver.schedule.sweeps import Plan, Sweep, shared_rank
+from systolith.driver.schedule.bundles import Bundle, Plan, shared_rank
 from systolith.driver.timing import cost
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, Config
 from systolith_hw.instructions import Element
 
 _WORTHWHILE = 512
-"""Passes share a sweep only if a block then has this many elements, or all of them."""
+"""Passes share a bundle only if a block then has this many elements, or all of them."""
 _LONGEST_PART = 512
 _FEW, _MANY_BLOCKS = 8, 8192
 
 
-def plan_sweeps(
+def plan_bundles(
     layer: int, passes: Sequence[Pass], wanted: Collection[str], addresses: range, config: Config
-) -> Iterator[Sweep]:
+) -> Iterator[Bundle]:
     """`wanted` are the results that are needed after the layer. The area is in bank 1."""
     waiting, apart = _in_phases(passes)
 
-    def sweep_of(count: int) -> Sweep | None:
+    def bundle_of(count: int) -> Bundle | None:
         own, later = waiting[:count], waiting[count:]
         tables = {each.assembled.table for each in own} - {None}
         if (
@@ -44,18 +44,18 @@ def plan_sweeps(
         if (block := plan.block(len(addresses), config)) is None:
             return None
         small = plan.elements(block) < min(_WORTHWHILE, plan.elements(plan.outer))
-        return None if small and count > 1 else Sweep(layer, plan, block, 1, addresses)
+        return None if small and count > 1 else Bundle(layer, plan, block, 1, addresses)
 
     while waiting:
-        if (sweep := sweep_of(1)) is None:
+        if (bundle := bundle_of(1)) is None:
             waiting[:1] = _in_two_steps(waiting[0])
             continue
-        while len(sweep.plan.passes) < len(waiting) and not sweep.plan.only_copies:
-            if (longer := sweep_of(len(sweep.plan.passes) + 1)) is None:
+        while len(bundle.plan.passes) < len(waiting) and not bundle.plan.only_copies:
+            if (longer := bundle_of(len(bundle.plan.passes) + 1)) is None:
                 break
-            sweep = longer
-        del waiting[: len(sweep.plan.passes)]
-        yield sweep
+            bundle = longer
+        del waiting[: len(bundle.plan.passes)]
+        yield bundle
 
 
 def _in_phases(passes: Sequence[Pass]) -> tuple[list[Pass], set[Pass]]:
@@ -143,20 +143,20 @@ def pass_cycles(each: Pass, config: Config) -> float:
     return sum(max(vectors * count, timing.VECTOR_STRIP) for count in beats)
 
 
-def sweep_cycles(sweep: Sweep, config: Config, memory: Memory) -> float:
+def bundle_cycles(bundle: Bundle, config: Config, memory: Memory) -> float:
     """Roughly, if nothing hides it."""
-    plan, blocks = sweep.plan, prod(map(ceil_div, sweep.plan.outer, sweep.block))
+    plan, blocks = bundle.plan, prod(map(ceil_div, bundle.plan.outer, bundle.block))
     moved = [*plan.inputs.values(), *(x for name, x in plan.results.items() if name in plan.wanted)]
     beats = sum(prod(x.view.shape) * x.size for x in moved) / BUS_BYTES
     work = sum(pass_cycles(each, config) for each in plan.passes)
     return max(work, beats * cost.beat_cycles(memory)) + (blocks + 2) * (memory.latency + 50)
 
 
-def describe(sweeps: Sequence[Sweep]) -> str:
-    def sentence(sweep: Sweep) -> str:
-        plan = sweep.plan
+def describe(bundles: Sequence[Bundle]) -> str:
+    def sentence(bundle: Bundle) -> str:
+        plan = bundle.plan
         counts = "+".join(str(len(each.assembled.lines)) for each in plan.passes)
         work = "a copy" if plan.only_copies else f"programs of {counts} instructions"
-        return f"{work} in blocks of {plan.elements(sweep.block):,} elements"
+        return f"{work} in blocks of {plan.elements(bundle.block):,} elements"
 
-    return "; ".join(map(sentence, sweeps))
+    return "; ".join(map(sentence, bundles))

@@ -1,6 +1,6 @@
-"""Sweeps: passes of the vector unit that run together, block by block, in an area of one bank.
+"""Bundles: passes of the vector unit that run together, block by block, in an area of one bank.
 
-The passes of a sweep share their outer axes, and a block is a box along those. What one pass makes
+The passes of a bundle share their outer axes, and a block is a box along those. What one pass makes
 for the next stays on chip, and what comes from memory or goes to it is double buffered.
 """
 
@@ -23,7 +23,7 @@ from systolith_model.graph import Shape
 
 _MOST_ELEMENTS = largest(Vector, "rows")
 _FEWEST_BLOCKS = 4
-"""A large sweep is cut at least so often, so that its transfers overlap its work."""
+"""A large bundle is cut at least so often, so that its transfers overlap its work."""
 _LARGE = 8192
 
 
@@ -67,7 +67,7 @@ class Staged(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """The passes of a sweep, and the number of outer axes that they share."""
+    """The passes of a bundle, and the number of outer axes that they share."""
 
     passes: Sequence[Pass]
     rank: int
@@ -148,7 +148,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Bundle:
     layer: int
     plan: Plan
     block: Shape
