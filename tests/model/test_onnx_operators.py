@@ -314,3 +314,32 @@ def test_opsets_that_onnxruntime_lacks(tmp_path, case, expected):
 def test_refusals(tmp_path, case, cause):
     with pytest.raises(InputError, match=f"node 'n': .*{cause}"):
         read(tmp_path, case[0].SerializeToString())
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_weights_dequantized_by_blocks_keep_their_integers(tmp_path, transposed):
+    values, scales, points = codes(40, 6), normal(2, 6), codes(2, 6)
+    constants = {"w": values, "s": scales, "z": points}
+    constants = {name: x.T if transposed else x for name, x in constants.items()}
+    nodes = [
+        helper.make_node(
+            "DequantizeLinear", [*constants], ["real"], axis=int(transposed), block_size=32
+        ),
+        helper.make_node("Gemm", ["x", "real"], ["y"], transB=int(transposed)),
+    ]
+    ends = (
+        [helper.make_tensor_value_info(x, TensorProto.FLOAT, [3, n])]
+        for x, n in (("x", 40), ("y", 6))
+    )
+    stored = [numpy_helper.from_array(x, name) for name, x in constants.items()]
+    model = helper.make_model(
+        helper.make_graph(nodes, "blocks", *ends, stored),
+        opset_imports=[helper.make_opsetid("", 21)],
+    )
+    graph, x = read(tmp_path, model.SerializeToString()), normal(3, 40)
+    (layer,) = (node.operator for node in graph.nodes if graph.macs(node))
+    np.testing.assert_array_equal(
+        layer.weights.values.T, values.astype(int) - 128 * (values.dtype == np.uint8)
+    )
+    real = (values - points.repeat(32, 0)[:40].astype(float)) * scales.repeat(32, 0)[:40]
+    np.testing.assert_allclose(run(graph, x)[0], x @ real, rtol=1e-4, atol=1e-2)

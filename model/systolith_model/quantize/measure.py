@@ -68,7 +68,15 @@ def layer_errors(reference_graph: Graph, integer_graph: Graph, inputs: Samples) 
         elif name in zero_points and values.dtype == actual.dtype:
             zero = float(zero_points[name])
             errors[name] = signal_to_noise(values - zero, actual - zero)
-    return errors
+    return _errors_of_sums(integer_graph, errors) | errors
+
+
+def _errors_of_sums(graph: Graph, errors: dict[str, float]) -> dict[str, float]:
+    """The sums of a product with run-time scales have the error of the floats that they become."""
+    sums = {node.name: node.output for node in graph.nodes if graph.macs(node)}
+    ends = (node for node in graph.nodes if node.part_of and node.output in errors)
+    owners = {node.name.rpartition("/")[0]: node.output for node in ends}
+    return {sums[name]: errors[output] for name, output in owners.items() if name in sums}
 
 
 def predict(graph: Graph, inputs: Samples) -> Array:

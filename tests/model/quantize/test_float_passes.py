@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from systolith_model import operators as ops
+from systolith_model.passes import lower
 from systolith_model.passes.float_folding import fold_float
 from systolith_model.passes.upsampling import split_upsampled_convolutions
 from systolith_model.quantize import layer_errors, quantize
+from systolith_model.quantize.measure import EXACT
 from systolith_model.quantize.samples import graph_macs
 from tests.model.quantize.networks import Network, agreement, kinds, samples
 
@@ -100,3 +102,12 @@ def test_the_phases_have_their_own_lookups_and_share_one_scale():
     errors = layer_errors(graph, integer, inputs)
     assert min(errors[name] for name in join.inputs) > 30
     assert "interleave" not in kinds(quantize(graph, weight_bits=8, inputs=inputs, rewrite=False))
+
+
+@pytest.mark.parametrize(("begin", "end", "is_joined"), [(9, 15, False), (7, 9, True)])
+def test_a_slice_within_one_part_needs_no_concatenation(begin, end, is_joined):
+    net = Network((2, 8))
+    joined = net.then(ops.Concat(-1), net.x, net.act("abs", net.x))
+    graph = net.finish([net.then(ops.Slice.along((2, 16), 1, begin, end), joined)])
+    assert ("concat" in kinds(lower(graph))) == is_joined
+    assert agreement(graph, lower(graph), samples(graph)) == EXACT

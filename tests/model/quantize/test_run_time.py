@@ -77,8 +77,9 @@ def test_saving_as_tflite_is_refused(tmp_path):
         systolith.run(TRANSFORMER, backend="golden", save_tflite=tmp_path / "saved.tflite")
 
 
-def test_a_dump_has_only_types_that_numpy_can_load(tmp_path):
-    systolith.run(TRANSFORMER, backend="golden", weight_bits=8, dump=True, out=tmp_path)
+def test_a_run_gives_the_layers_errors_and_a_dump_that_numpy_can_load(tmp_path):
+    result = systolith.run(TRANSFORMER, backend="golden", weight_bits=8, dump=True, out=tmp_path)
+    assert all(x["snr_db"] > 30 for x in result.report["layers"] if x["name"].endswith(".up"))
     assert {x.dtype.kind for x in np.load(tmp_path / "tensors.npz").values()} == {"f", "i"}
 
 
@@ -242,7 +243,9 @@ def test_an_expanded_axis_needs_no_host():
     check(net.finish([net.then(ops.MatMul(), repeated, net.x)]), 36)
 
 
-@pytest.mark.parametrize(("name", "least"), [("matmul_nbits", 40), ("kws_lstm", 36)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("matmul_nbits", 40), pytest.param("kws_lstm", 36, marks=pytest.mark.slow)]
+)
 def test_a_shared_network_is_close_to_its_framework(shared, name, least):
     folder = shared / "networks" / name
     (data,) = folder.glob("input-0.*")
