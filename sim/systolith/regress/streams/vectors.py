@@ -1,13 +1,12 @@
 """Random VECTOR commands, and the loads that give them operands worth computing on."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 
 from systolith.check.lanes import overwrites_an_operand, vector_accesses
 from systolith.regress import values
-from systolith.regress.dice import Dice
-from systolith.regress.stream_builder import StreamBuilder
-from systolith.regress.vector_programs import ProgramMaker
+from systolith.regress.streams.choices import Choices
+from systolith.regress.streams.programs import ProgramMaker
 from systolith_hw.instructions import (
     MOST_INSTRUCTIONS,
     STEP_BITS,
@@ -26,10 +25,8 @@ _MOST_LOADED = 1024
 
 
 class VectorMaker:
-    """`buffer` draws an address in a bank."""
-
-    def __init__(self, stream: StreamBuilder, dice: Dice, buffer: Callable[[], int]) -> None:
-        self._stream, self._dice, self._buffer = stream, dice, buffer
+    def __init__(self, choices: Choices) -> None:
+        self._stream, self._dice, self._buffer = choices.stream, choices.dice, choices.buffer
         self._has_table = False
 
     def add(self, after: Collection[Unit] = (), *, rival: bool = False) -> None:
