@@ -184,3 +184,19 @@ def test_the_released_columns_and_keys_keep_their_places(cli, shared):
     for name, rows in (("run/report.json", "layers"), ("sweep/sweep.json", "points")):
         old, new = (json.loads((x / name).read_text()) for x in (shared / "released", Path()))
         assert old.keys() < new.keys() and old[rows][0].keys() < new[rows][0].keys()
+
+
+def test_the_vector_units_work_is_in_every_form_of_the_report(cli):
+    transformer = next(example.path for example in EXAMPLES if example.name == "onnx_transformer")
+    done = cli("run", transformer, "--backend estimate --out out")
+    total, layers = done.report()["total"], done.report()["layers"]
+    cycles = [layer["vector_cycles"] for layer in layers]
+    assert 0 < sum(cycles) == total["vector_cycles"] < total["cycles"]
+    lanes = systolith.Config().vector_lanes
+    assert 0 < total["events"]["vector_operation"] <= lanes * total["vector_cycles"]
+    with open("out/layers.csv", newline="") as file:
+        assert [int(row["vector_cycles"]) for row in csv.DictReader(file)] == cycles
+    sentence = f"The vector unit works in {total['vector_cycles'] / total['cycles']:.1%} of"
+    assert sentence in prose(done.out) and sentence in Path("out/report.html").read_text()
+    assert " Vec " in done.out
+    assert "Vec" not in cli("run", chain(), "--backend estimate --out out").out
