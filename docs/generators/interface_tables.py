@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from enum import IntFlag
 from pathlib import Path
 
-from systolith_hw import isa, registers
+from systolith_hw import instructions, isa, registers
 from systolith_hw.config import Config
 
 _REGION = re.compile(r"(<!-- generated: (?P<name>\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -21,7 +21,9 @@ _FAULTS = {
     "WRITE_ERROR": "A write was answered with SLVERR or DECERR",
     "ILLEGAL_COMMAND": (
         "An opcode is unknown, a count is 0, `tile_channels` is above `columns`, "
-        "a short DRAIN has mode 2 or 3, or the stream ends within a command"
+        "a short DRAIN has mode 2 or 3, a VECTOR has more than 32 instructions or a field that "
+        "means nothing, a PREFIX is not followed by a command of its unit, "
+        "or the stream ends within a command"
     ),
     "OUT_OF_BOUNDS": "A transfer, a profile record or the stream itself does not lie below `size`, "
     "or `base + size` exceeds 2^32",
@@ -31,6 +33,8 @@ _FAULTS = {
 _SIZES = {
     "lanes": "`columns / 2`: the pairs of columns, and the requantizers",
     "int32_lanes": "`gcd(lanes, bank_width / 4)`",
+    "vector_lanes": "the least of `lanes`, 16 and `activation_bytes / 8192`, rounded down to a "
+    "power of two, but at least 2",
     "bank_bytes": "`activation_bytes / 2`",
     "bank_width": "the largest of 16, `rows` and `lanes`, rounded up to a power of two",
     "read_width": "the larger of `bank_width` and `columns`, rounded up to a power of two",
@@ -58,9 +62,11 @@ def refresh(page: str) -> str:
 
 
 def _tables() -> dict[str, str]:
-    kinds = (isa.Command, isa.Transfer, isa.Weights, isa.Compute, isa.Drain)
+    kinds = (isa.Command, isa.Transfer, isa.Weights, isa.Compute, isa.Drain, isa.Vector)
     return {
         **{kind.__name__.lower(): _fields(kind) for kind in kinds},
+        "prefix": _field_table(isa.PREFIX_FIELDS),
+        "instruction": _field_table(instructions.INSTRUCTION_FIELDS),
         "opcodes": _table(
             "Opcode | Command | Words | What it does",
             (
@@ -97,11 +103,15 @@ def _tables() -> dict[str, str]:
 def _fields(kind: type[isa.Command]) -> str:
     """The fields that `kind` adds to those of every command."""
     inherited = 0 if kind is isa.Command else len(isa.fields_of(isa.Command))
+    return _field_table(isa.fields_of(kind)[inherited:])
+
+
+def _field_table(fields: Iterable[isa.Field]) -> str:
     return _table(
         "Field | First bit | Bits | Type | Meaning",
         (
             (f"`{field.name}`", field.offset, field.bits, _type(field), field.meaning)
-            for field in isa.fields_of(kind)[inherited:]
+            for field in fields
         ),
     )
 

@@ -3,6 +3,13 @@
 from dataclasses import dataclass, fields
 from math import gcd
 
+from systolith_hw.instructions import (
+    INSTRUCTION_WORDS,
+    MOST_INSTRUCTIONS,
+    TABLE_ENTRIES,
+    VECTOR_REGISTERS,
+)
+
 BUS_BYTES = 16
 """One beat of the AXI4 master, and one word of a command."""
 BURST_BEATS = 16
@@ -18,6 +25,8 @@ PROFILE_QUEUE_RECORDS = 8
 """The marks whose records, of 44 bytes each, can wait for the bus."""
 PROGRAM_INSTRUCTIONS = 64
 """The vector unit's ring of instructions."""
+STRIP_VECTORS = 20
+"""The vectors for which each of its lanes has registers."""
 OPERAND_QUEUE_BEATS = 16
 RESULT_QUEUE_BEATS = 32
 """The vector unit's queues before and after its lanes."""
@@ -83,6 +92,11 @@ class Config:
         lane's table and registers are storage too."""
         most = max(2, min(self.lanes, BUS_BYTES, self.activation_bytes // 8192))
         return 1 << most.bit_length() - 1
+
+    @property
+    def vector_beat_bytes(self) -> int:
+        """The most that the vector unit reads, or writes, in one cycle."""
+        return min(self.bank_width, 4 * self.vector_lanes)
 
     @property
     def bank_bytes(self) -> int:
@@ -195,7 +209,15 @@ class Config:
         lines = (self.window_rows - 1) * self.line_pixels * self.lanes
         queues = BUS_BYTES * (FETCH_WORDS + 6 * QUEUE_WORDS + 2 * WRITE_QUEUE_BEATS)
         queues += 6 * OPEN_BURSTS + 44 * PROFILE_QUEUE_RECORDS
-        return buffers + sums + lines + self.lanes * TABLE_BYTES + queues
+        return buffers + sums + lines + self.lanes * TABLE_BYTES + queues + self._vector_bytes
+
+    @property
+    def _vector_bytes(self) -> int:
+        """A beat in a queue has 3 bytes beside its data, and an instruction 12 of addresses."""
+        lanes = 4 * self.vector_lanes * (VECTOR_REGISTERS * STRIP_VECTORS + TABLE_ENTRIES)
+        program = PROGRAM_INSTRUCTIONS * INSTRUCTION_WORDS * BUS_BYTES + 12 * MOST_INSTRUCTIONS
+        beats = (OPERAND_QUEUE_BEATS + RESULT_QUEUE_BEATS) * (self.vector_beat_bytes + 3)
+        return lanes + program + beats + 4 * RESULT_QUEUE_BEATS
 
     def peak_macs(self, weight_bits: int) -> int:
         """The multiply-accumulates of one cycle."""

@@ -4,7 +4,7 @@ The RTL is built from the pipeline depths. The other figures follow from its log
 tests/hw/test_timing.py measures them on the RTL.
 """
 
-from systolith_hw.config import TABLE_BYTES, Config
+from systolith_hw.config import STRIP_VECTORS, TABLE_BYTES, Config
 from systolith_hw.instructions import TABLE_ENTRIES, Element
 from systolith_hw.isa import Compute, Route, words_of
 
@@ -55,8 +55,10 @@ VECTOR_COMBINE = 5
 """From there until it is combined with the third operand."""
 VECTOR_FINISH = 3
 """From there until the result is rounded and clamped."""
-VECTOR_STRIP = VECTOR_OPERANDS + VECTOR_PRODUCT + VECTOR_COMBINE + VECTOR_FINISH + 1
-"""The vectors that an instruction runs over before the next, which can then read its results."""
+VECTOR_RESULT = VECTOR_OPERANDS + VECTOR_PRODUCT + VECTOR_COMBINE + VECTOR_FINISH
+VECTOR_STRIP = STRIP_VECTORS
+"""The vectors that an instruction runs over before the next. So that the next can read its
+results, it is more than `VECTOR_RESULT`."""
 DIVIDE_STEPS = 26
 """The cycles that a DIVIDE adds for each vector, in which it finds the quotient's bits."""
 """From the issue of a group of channels until its results."""
@@ -145,7 +147,7 @@ VECTOR_START = 4
 """From its start, or from then if that is later, until its first beat."""
 VECTOR_TABLE_BEATS = TABLE_ENTRIES
 """With `load_table`, these come first."""
-VECTOR_FLUSH = BANK_READ + VECTOR_STRIP + 3
+VECTOR_FLUSH = BANK_READ + VECTOR_RESULT + 4
 """From the end of its last beat until it is done, besides a cycle for each beat of one store."""
 
 

@@ -26,10 +26,6 @@ SLOT = data.StructLayout(
 """One instruction for one vector of a strip."""
 
 
-def beat_bytes(config: Config) -> int:
-    return min(config.bank_width, Element.WORD.size * config.vector_lanes)
-
-
 def part_shape(config: Config) -> range:
     """Numbers the beats of one vector."""
     return range(max(2, timing.vector_beats(config, Element.WORD)))

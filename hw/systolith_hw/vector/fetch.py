@@ -15,7 +15,6 @@ from systolith_hw.instructions import TABLE_ENTRIES, Element
 from systolith_hw.isa import Vector
 from systolith_hw.logic import Component, delayed, has_room, history, layout_of, named
 from systolith_hw.vector.beats import (
-    beat_bytes,
     beat_layout,
     by_element,
     has_stores,
@@ -26,7 +25,7 @@ from systolith_hw.vector.walker import request_layout
 
 
 def fetched_layout(config: Config) -> data.StructLayout:
-    return data.StructLayout({"beat": beat_layout(config), "data": 8 * beat_bytes(config)})
+    return data.StructLayout({"beat": beat_layout(config), "data": 8 * config.vector_beat_bytes})
 
 
 class Fetcher(Component):

@@ -59,7 +59,7 @@ class Lane(Component):
     table_entry : what is written to the table while `controls.table_writing`.
     left, right : for the scaler, at cycle 3.
     raw, scaled : from the scaler.
-    result : at cycle `timing.VECTOR_STRIP - 1`.
+    result : at cycle `timing.VECTOR_RESULT`.
     """
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from systolith_hw.config import Config
 from systolith_hw.drain.scale import loan_signature
 from systolith_hw.instructions import VECTOR_REGISTERS, Element, Multiply, Source
 from systolith_hw.logic import Component, delayed, named, resized, staged
-from systolith_hw.vector.beats import ENDS, beat_bytes, beat_layout, by_element
+from systolith_hw.vector.beats import ENDS, beat_layout, by_element
 from systolith_hw.vector.fetch import fetched_layout
 from systolith_hw.vector.lane import CONTROLS, Lane
 from systolith_hw.vector.program import OPERATION, reader_signature
@@ -48,7 +48,7 @@ class Lanes(Component):
     beats : a stream.
     operations : reads each beat's instruction.
     loan : the scalers.
-    results : `timing.VECTOR_STRIP` cycles after a beat is taken, if nothing stalls.
+    results : `timing.VECTOR_RESULT + 1` cycles after a beat is taken, if nothing stalls.
     working : a strobe for each beat, and for each step of a division.
     """
 
@@ -123,7 +123,7 @@ class Lanes(Component):
 
         def element_of(kind: Element, lane: int) -> Value:
             bits = bytes_.word_select(
-                lane * kind.size % beat_bytes(config) // kind.size, 8 * kind.size
+                lane * kind.size % config.vector_beat_bytes // kind.size, 8 * kind.size
             )
             if kind == Element.BFLOAT16:
                 return bits.shift_left(16)
@@ -133,7 +133,9 @@ class Lanes(Component):
             return by_element(element, lambda kind: element_of(kind or Element.WORD, lane))
 
         def part_with(lane: int) -> Any:
-            return by_element(operation.vector, lambda kind: lane * kind.size // beat_bytes(config))
+            return by_element(
+                operation.vector, lambda kind: lane * kind.size // config.vector_beat_bytes
+            )
 
         elements = []
         for lane in range(config.vector_lanes):

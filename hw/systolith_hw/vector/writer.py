@@ -16,7 +16,6 @@ from systolith_hw.isa import Vector
 from systolith_hw.logic import Component, has_room, layout_of, ones_below, staged
 from systolith_hw.vector.beats import (
     advanced,
-    beat_bytes,
     by_element,
     cursor_at,
     cursor_layout,
@@ -53,8 +52,8 @@ class Writer(Component):
         self._beat = data.StructLayout(
             {
                 "address": address_bits(config),
-                "count": range(beat_bytes(config) + 1),
-                "data": 8 * beat_bytes(config),
+                "count": range(config.vector_beat_bytes + 1),
+                "data": 8 * config.vector_beat_bytes,
                 "final": 1,
             }
         )
@@ -113,7 +112,7 @@ class Writer(Component):
             m.d.sync += [
                 bank.valid.eq(beat.count != 0),
                 address.eq(beat.address),
-                mask.eq(ones_below(beat.count, beat_bytes(config))),
+                mask.eq(ones_below(beat.count, config.vector_beat_bytes)),
                 bytes_.eq(beat.data),
                 storing.eq(~beat.final),
             ]
@@ -132,7 +131,7 @@ class Writer(Component):
         """Puts a vector's beats into the queue, from the cycle after it comes. At the end of a
         row, some may have no bytes."""
         config, command, results = self._config, self.command, self.results
-        width, output = beat_bytes(config), command.output
+        width, output = config.vector_beat_bytes, command.output
         cursor: Any = Signal(cursor_layout(config), reset_less=True)
         address = Signal.like(cursor.address, reset_less=True)
         left = Signal(range(Element.WORD.size * config.vector_lanes + 1))

@@ -128,7 +128,13 @@ def finish(
 
 
 def _read(device: Device, name: str) -> int:
-    return device.read_register(REGISTERS[name].offset)
+    try:
+        return device.read_register(REGISTERS[name].offset)
+    except HardwareError:
+        # A user's design may have no vector unit.
+        if name.startswith("vector"):
+            return Wait.COMMAND if name.endswith("_state") else 0
+        raise
 
 
 def _states(device: Device) -> str:
@@ -148,6 +154,10 @@ def _turn_counters(device: Device, segment: Segment) -> list[Counters]:
     records = np.frombuffer(data, "<u4").reshape(marks, PROFILE_RECORD_BYTES // 4)
     ends = [[0] * len(COUNTERS), *records[:, : len(COUNTERS)].tolist()]
     ends.append([_read(device, name) for name in COUNTERS])
+    if not any(command.unit == Unit.VECTOR for command in segment.commands):
+        # A design without that unit leaves its word of a record unwritten.
+        for end in ends:
+            end[list(COUNTERS).index("vector")] = 0
     units = [BUS_BYTES if name.endswith("_beats") else 1 for name in COUNTERS]
     return [
         Counters(

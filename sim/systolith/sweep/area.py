@@ -4,7 +4,16 @@ from functools import partial
 from typing import NamedTuple
 
 from systolith.synth.nextpnr import CAPACITY
-from systolith_hw.config import BUS_BYTES, FETCH_WORDS, OPEN_BURSTS, TABLE_BYTES, Config
+from systolith_hw.config import (
+    BUS_BYTES,
+    FETCH_WORDS,
+    OPEN_BURSTS,
+    PROGRAM_INSTRUCTIONS,
+    STRIP_VECTORS,
+    TABLE_BYTES,
+    Config,
+)
+from systolith_hw.instructions import TABLE_ENTRIES, VECTOR_REGISTERS
 
 _FIXED_LUTS = 12_500
 _LUTS_PER_BANK_BYTE = 170
@@ -12,6 +21,8 @@ _LUTS_PER_LANE = 1_770
 _LUTS_PER_PAIR = 40
 _DSPS_PER_REQUANTIZER = 4
 _LUTS_PER_LUT_RAM = 6
+_INSTRUCTION_HALVES = (140, 119)
+"""The bits of an instruction that the lanes read, and those that the walker reads."""
 
 
 class _Primitive(NamedTuple):
@@ -35,6 +46,8 @@ class Ram(NamedTuple):
     copies: int
     bits: int
     depth: int
+    readers: int = 1
+    """Each read port takes a copy of its own."""
 
 
 class Area(NamedTuple):
@@ -57,7 +70,7 @@ def estimate_area(config: Config) -> Area:
     blocks = 0
     for ram in memories(config):
         primitive = min((_LUT_RAM, *_BLOCK_RAMS), key=partial(_cost, ram))
-        pieces = ram.copies * _pieces(ram, primitive)
+        pieces = ram.copies * ram.readers * _pieces(ram, primitive)
         if primitive is _LUT_RAM:
             luts += pieces * _LUTS_PER_LUT_RAM
         else:
@@ -83,6 +96,9 @@ def memories(config: Config) -> list[Ram]:
         Ram(lanes, 32, TABLE_BYTES // 4),
         Ram(1, beat, FETCH_WORDS - 1),
         Ram(1, burst_bits, OPEN_BURSTS - 1),
+        Ram(config.vector_lanes, 32, VECTOR_REGISTERS * STRIP_VECTORS, readers=3),
+        Ram(config.vector_lanes, 32, TABLE_ENTRIES),
+        *(Ram(1, bits, PROGRAM_INSTRUCTIONS) for bits in _INSTRUCTION_HALVES),
     ]
 
 

@@ -30,14 +30,14 @@ def test_the_list_has_every_memory_that_could_be_a_block_ram(monkeypatch):
     monkeypatch.setattr(Memory, "elaborate", counted)
     Fragment.get(Accelerator(WIDE), None)
     listed = Counter()
-    for copies, bits, depth in memories(WIDE):
+    for copies, bits, depth, _ in memories(WIDE):
         listed[bits, depth] += copies
     assert listed <= found
     assert [(bits, depth) for bits, depth in found - listed if bits > 1 and depth > 32] == []
 
 
 @pytest.mark.parametrize(
-    ("config", "blocks"), [(SMALLEST, 11), (WIDE, 18), (PRESETS["8x8"], 66), (Config(), 143)]
+    ("config", "blocks"), [(SMALLEST, 27), (WIDE, 34), (PRESETS["8x8"], 90), (Config(), 183)]
 )
 def test_block_rams_are_those_that_yosys_counted(config, blocks):
     assert estimate_area(config).block_rams == blocks
