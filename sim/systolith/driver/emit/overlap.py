@@ -4,6 +4,7 @@ The two share the LOAD and STORE queues, in which a command that waits holds up 
 the commands are put in the order in which a rough model of the machine can start them.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import prod
 
@@ -31,7 +32,7 @@ def _strand(entry: Entry) -> int:
 
 def interleaved(
     entries: Sequence[Entry], sizes: Sequence[int], config: Config, memory: Memory
-) -> Iterator[Entry]:
+) -> list[Entry]:
     """With an idle COMPUTE wherever the array waits for a layer of the vector unit, so that the
     marks give that layer the cycles which it does not hide."""
     strands: list[list[tuple[Entry, list[int]]]] = [[] for _ in _STRANDS]
@@ -40,7 +41,7 @@ def interleaved(
         strands[_strand(entry)].append((entry, needs))
     # For each strand, and from 1 for each command: its end, and the vector STOREs that it follows.
     ends, follows = [[0.0] for _ in _STRANDS], [[0] for _ in _STRANDS]
-    free, marks = dict.fromkeys(Unit, 0.0), _Marks([entry for entry, _ in strands[_VECTOR_STORE]])
+    free, order = dict.fromkeys(Unit, 0.0), _Order()
     starts = [0.0] * len(_STRANDS)
     drained = _drained([entry.command for entry, _ in strands[_ARRAY]])
 
@@ -61,7 +62,7 @@ def interleaved(
         stores = max(follows[strand][-1], *(own[need] for need, own in earlier))
         follows[strand].append(len(ends[strand]) if strand == _VECTOR_STORE else stores)
         if isinstance(command, Compute):
-            yield from marks.before(entry.owner, stores, stalled=start > free[Unit.COMPUTE])
+            order.mark_before(entry.owner, stores, stalled=start > free[Unit.COMPUTE])
         busy, lag = _cycles(command, config, memory)
         # A DRAIN follows the sums as they come.
         end = max(start + busy, free[Unit.COMPUTE] if isinstance(command, Drain) else 0)
@@ -69,8 +70,9 @@ def interleaved(
         ends[strand].append(end + lag)
         if free[Unit.VECTOR] > start and command.unit in (Unit.DRAIN, Unit.STORE):
             free[Unit.VECTOR] = ends[_VECTOR][-1] = free[Unit.VECTOR] + _TAKEN * busy
-        yield entry
-    yield from marks.before(-1, len(strands[_VECTOR_STORE]), stalled=True)
+        order.append(entry)
+    order.mark_before(-1, len(strands[_VECTOR_STORE]), stalled=True)
+    return order.entries()
 
 
 def _drained(commands: Sequence[Command]) -> list[int]:
@@ -88,19 +90,39 @@ def _drained(commands: Sequence[Command]) -> list[int]:
     return counts
 
 
-class _Marks:
-    def __init__(self, stores: Sequence[Entry]) -> None:
-        self._stores, self._done, self._marked = stores, 0, set[int]()
+class _Order:
+    """The commands so far, and the idle COMPUTEs between them."""
 
-    def before(self, owner: int, stores: int, *, stalled: bool) -> Iterator[Entry]:
-        """For a COMPUTE of layer `owner` that comes after so many of the vector unit's STOREs."""
-        last = {store.owner: store for store in self._stores[self._done : stores]}
+    def __init__(self) -> None:
+        self._entries: list[Entry] = []
+        self._idles: dict[int, list[Entry]] = defaultdict(list)
+        """By the position after which they come."""
+        self._stores: list[int] = []
+        self._latest, self._done, self._marked = 0, 0, set[int]()
+
+    def append(self, entry: Entry) -> None:
+        if _strand(entry) == _VECTOR_STORE:
+            self._stores.append(len(self._entries))
+        elif isinstance(entry.command, Compute | Drain):
+            self._latest = len(self._entries)
+        self._entries.append(entry)
+
+    def mark_before(self, owner: int, stores: int, *, stalled: bool) -> None:
+        """For a COMPUTE of layer `owner` that comes after so many of the vector unit's STOREs.
+
+        Each mark goes as early as it can, so that it is dealt by the time that its layer ends.
+        """
+        last = {self._entries[at].owner: at for at in self._stores[self._done : stores]}
         self._done = stores
         self._marked.add(owner)
-        for layer, store in last.items():
+        for layer, at in last.items():
             if layer != owner and (stalled or layer not in self._marked):
                 self._marked.add(layer)
-                yield Entry(Compute(idle=1), layer, None, store.writes, (), beside=False)
+                idle = Entry(Compute(idle=1), layer, None, self._entries[at].writes, (), False)
+                self._idles[max(at, self._latest)].append(idle)
+
+    def entries(self) -> list[Entry]:
+        return [x for at, entry in enumerate(self._entries) for x in (entry, *self._idles[at])]
 
 
 def _cycles(c: Command, config: Config, memory: Memory) -> tuple[float, float]:
