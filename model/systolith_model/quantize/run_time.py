@@ -50,13 +50,14 @@ def _is_recurrent(graph: Graph) -> bool:
 def with_run_time_scales(
     graph: Graph, bits: int | None, calibration: Samples | None = None, seed: int = 0
 ) -> Graph:
-    """Without `bits`, float weights get 4, and integer ones keep their width.
+    """Without `bits`, integer weights keep their width. Float ones get 8 beside them, or else 4.
 
     4-bit weights are rounded to suit the `calibration` samples, or else seeded random inputs.
     """
     graph = _fold_norms(graph)
-    narrow = frozenset(() if bits else (node.name for node in _weighted(graph)))
-    covariances = {} if bits == 8 else _covariances(graph, calibration, seed)
+    is_quantized = any(isinstance(x.operator, ops.WeightOnlyFullyConnected) for x in graph.nodes)
+    narrow = frozenset(() if bits or is_quantized else (node.name for node in _weighted(graph)))
+    covariances = _covariances(graph, calibration, seed) if bits == 4 or narrow else {}
     return spell_out(graph, coarse=True, layers=Layers(bits, narrow, covariances))
 
 
@@ -92,7 +93,8 @@ def with_chosen_widths(
 def _covariances(graph: Graph, samples: Samples | None, seed: int) -> dict[Hashable, Array]:
     """Random inputs are trusted less than real ones."""
     runs, damping = (chunks(graph, samples), 0.05) if samples else (random_runs(graph, seed), 0.5)
-    return {key: moments.damped(damping) for key, moments in measure_moments(graph, runs).items()}
+    moments = measure_moments(graph, runs)
+    return {key: moments.pop(key).damped(damping) for key in list(moments)}
 
 
 def _weighted(graph: Graph) -> Collection[Node]:

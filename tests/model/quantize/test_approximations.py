@@ -179,3 +179,8 @@ def test_a_coarse_normalization_keeps_its_error(centered):
     actual = evaluate(lambda x: statistics.normalize(x, norm, fine=False), x)
     expected = norm.execute(x)
     assert (np.abs(actual - expected).max(axis=1) < 6e-3 * np.abs(expected).max(axis=1)).all()
+
+
+def test_a_long_window_is_spelled_out():
+    x = RANDOM.standard_normal((1, 1, 1030, 2))
+    np.testing.assert_array_equal(*spelled(ops.MaxPool((1, 1024), (1, 1)), x))

@@ -74,7 +74,7 @@ class _Speller:
         uses, x = self._uses, operands[0]
         if uses.is_needless_guard(node):
             return operands[2]
-        if node.on_host or x.dtype != FLOAT32 or uses.is_decoding(node):
+        if node.on_host or x.dtype != FLOAT32 or 0 in x.shape or uses.is_decoding(node):
             return None
         fine = not self._coarse or uses.needs_precision(node)
         if isinstance(node.operator, FLOAT_LAYERS):
@@ -124,11 +124,11 @@ class _Speller:
                 return _repeated(x, axis % x.rank, others[0])
             case ops.ResizeBilinear():
                 return images.resize_bilinear(x, operator)
-            case ops.MaxPool():
+            case ops.MaxPool() if images.can_pool(x, operator):
                 return images.max_pool(x, operator)
-            case ops.AveragePool():
+            case ops.AveragePool() if images.can_pool(x, operator):
                 return images.average_pool(x, operator)
-            case ops.LocalResponseNorm():
+            case ops.LocalResponseNorm(size) if size <= images.LONGEST_WINDOW:
                 return images.local_response_norm(x, operator)
         return None
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
@@ -11,6 +10,9 @@ from systolith_model.operators.checks import FLOAT32
 from systolith_model.quantize.primitives.expression import Value, apply, constant
 from systolith_model.quantize.primitives.functions import power
 from systolith_model.quantize.primitives.statistics import mean
+
+LONGEST_WINDOW = 1024
+"""Each place in a window takes two nodes, so a longer one is left to the host."""
 
 Combine = Callable[[Value, Value], Value]
 
@@ -32,7 +34,13 @@ def resize_bilinear(x: Value, operator: ops.ResizeBilinear) -> Value:
 
 def _slide(x: Value, axis: int, kernel: int, stride: int, combine: Combine) -> Value:
     span = x.shape[axis] - kernel + 1
-    return reduce(combine, (x.slice(axis, tap, tap + span, stride) for tap in range(kernel)))
+
+    def joined(taps: range) -> Value:
+        if len(taps) == 1:
+            return x.slice(axis, taps[0], taps[0] + span, stride)
+        return combine(joined(taps[: len(taps) // 2]), joined(taps[len(taps) // 2 :]))
+
+    return joined(range(kernel))
 
 
 def _pool(x: Value, pool: ops.MaxPool | ops.AveragePool, combine: Combine, fill: float) -> Value:
@@ -44,6 +52,10 @@ def _pool(x: Value, pool: ops.MaxPool | ops.AveragePool, combine: Combine, fill:
 
 def _is_global(x: Value, pool: ops.MaxPool | ops.AveragePool) -> bool:
     return pool.kernel == x.shape[1:3] and not any(pool.padding)
+
+
+def can_pool(x: Value, pool: ops.MaxPool | ops.AveragePool) -> bool:
+    return max(pool.kernel) <= LONGEST_WINDOW or _is_global(x, pool)
 
 
 def max_pool(x: Value, pool: ops.MaxPool) -> Value:

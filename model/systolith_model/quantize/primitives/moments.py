@@ -35,10 +35,9 @@ class Moments:
     def damped(self, damping: float) -> Array:
         """With a mean power of 1, and then `damping` in every direction, or more for few rows."""
         depth = len(self._products)
-        power = np.trace(self._products, dtype=float) / depth or 1
-        return np.asarray(
-            self._products / power + np.eye(depth) * damping * (1 + depth / self.rows)
-        )
+        result = self._products / np.float32(np.trace(self._products, dtype=float) / depth or 1)
+        result[np.diag_indices(depth)] += damping * (1 + depth / self.rows)
+        return result
 
 
 def fingerprint(weights: Array) -> Hashable:

@@ -48,7 +48,9 @@ def round_weights(
     scales = scales.reshape(outputs, -1)
     steps = np.where(scales == 0, np.float32(1e-30), scales).repeat(block, axis=1)[:, :depth]
     if centered:
-        covariance = (np.eye(depth) if covariance is None else covariance) + _OFFSET_VARIANCE
+        covariance = np.add(
+            np.eye(depth) if covariance is None else covariance, _OFFSET_VARIANCE, dtype=float
+        )
     if covariance is None:
         values = _nearest(weights / steps, bits)
     else:
@@ -77,7 +79,7 @@ def _nearest(steps: Array, bits: int) -> Array:
 def _with_feedback(weights: Array, steps: Array, bits: int, covariance: Array) -> Array:
     """GPTQ, as in `rounding.round_with_feedback`, but each weight has a step of its own."""
     order = np.diag(covariance).argsort()
-    lower = np.linalg.cholesky(covariance[order[:, None], order])
+    lower = np.linalg.cholesky(covariance[order[:, None], order].astype(float))
     feedback = (lower / np.diag(lower)).T.astype(FLOAT32)
     wanted, steps = (np.ascontiguousarray(x.T[order], FLOAT32) for x in (weights, steps))
     values, errors = np.zeros((2, *wanted.shape), FLOAT32)
