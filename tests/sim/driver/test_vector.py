@@ -80,7 +80,7 @@ def test_random_graphs(seed):
     assert not any(audit(program, segment, golden) for segment in program.segments)
 
 
-@pytest.mark.parametrize("shape", [(3, 1500), (1, 70_001), (2, 513)])
+@pytest.mark.parametrize("shape", [(3, 1500), (1, 140_001), (2, 513)])
 def test_a_row_longer_than_the_buffer_is_reduced_in_parts(shape):
     whole(chain(shape, ops.Clamp(-100, 126), ops.Reduce("min", (1,))))
 

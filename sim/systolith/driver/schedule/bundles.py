@@ -7,7 +7,7 @@ for the next stays on chip, and what comes from memory or goes to it is double b
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, product
 from math import prod
 from typing import NamedTuple
@@ -118,33 +118,26 @@ class Plan:
         return prod(block) * max(prod(each.shape[self.rank :]) for each in self.passes)
 
     def block(self, space: int, config: Config) -> Shape | None:
-        """The largest that fits. The outermost axes are cut first, but at first no finer than it
-        takes to fill the bus and the lanes."""
-        block, total = list(self.outer), self.elements(self.outer)
+        """The largest that fits. The outermost axes are cut first, but one that is read by columns
+        keeps runs that suit the bus for as long as it can."""
+        block = list(self.outer)
         if self.passes[0].channel_tables is not None:
             block[-1] = min(block[-1], config.vector_lanes)
-        most = min(
-            _MOST_ELEMENTS, max(_LARGE, total // _FEWEST_BLOCKS) if total > _LARGE else total
-        )
+        most = min(_MOST_ELEMENTS, max(_LARGE, self.elements(self.outer) // _FEWEST_BLOCKS))
 
-        def fits(block: Sequence[int], most: int = most) -> bool:
-            slots = self.slots(tuple(block), config).values()
-            return self.elements(tuple(block)) <= most and sum(map(prod, slots)) <= space
+        def fits(axis: int, size: int, most: int = most) -> bool:
+            shape = (*block[:axis], size, *block[axis + 1 :])[: self.rank]
+            slots = self.slots(shape, config).values()
+            return self.elements(shape) <= most and sum(map(prod, slots)) <= space
 
-        floors = {x.across: 2 * BUS_BYTES // x.size for x in self.inputs.values()}
-        for floor_of in (floors, {}):
-            for axis, size in enumerate(block):
-                least = min(size, floor_of.get(axis, 1))
-                sizes = range(size, least, -1)
-                first = bisect_left(
-                    sizes, True, key=lambda n: fits([*block[:axis], n, *block[axis + 1 :]])
-                )
-                if axis in floors and floor_of and first < len(sizes) and first:
-                    first += sizes[first] % least
-                block[axis] = size - first
-                if fits(block):
-                    return tuple(block)
-        return tuple(block) if fits(block, _MOST_ELEMENTS) else None
+        runs = {x.across: 2 * BUS_BYTES // x.size for x in self.inputs.values()}
+        for axis, unit in [(a, units.get(a, 1)) for units in (runs, {}) for a in range(self.rank)]:
+            sizes = [block[axis], *reversed(range(unit, block[axis], unit))]
+            first = bisect_left(sizes, True, key=partial(fits, axis))
+            block[axis] = sizes[min(first, len(sizes) - 1)]
+            if first < len(sizes):
+                return tuple(block)
+        return tuple(block) if fits(0, 1, _MOST_ELEMENTS) else None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ This is a shortest path. A point is a place between two layers, with the tensors
 there, and an edge is one layer or a chain. Chains are short, so the time is linear in the layers.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,18 +12,16 @@ from typing import NamedTuple
 
 from systolith.device import Memory
 from systolith.driver.lower import Stage
-from systolith.driver.lower.kernels import Layer, Matrices
+from systolith.driver.lower.kernels import Layer
 from systolith.driver.lower.vector.layers import VectorLayer
-from systolith.driver.schedule.bundles import Bundle
 from systolith.driver.schedule.chain import Chain, link_up
 from systolith.driver.schedule.depth_first import chain_group, plan_chain
 from systolith.driver.schedule.regions import Regions
 from systolith.driver.schedule.residency import Readers, Scratchpad
-from systolith.driver.schedule.sharing import Sharing
 from systolith.driver.schedule.splitting import split
 from systolith.driver.schedule.steps import Group
 from systolith.driver.schedule.tiling import best_pitch
-from systolith.driver.schedule.vector import bundle_cycles, describe, packing, plan_bundles
+from systolith.driver.schedule.vector_groups import VectorGroups
 from systolith.driver.schedule.whole_layer import plan_layer
 from systolith_hw.config import Config
 
@@ -54,25 +51,14 @@ class Search:
             index: [part for kernel in layer.kernels for part in split(kernel, config)]
             for index, layer in self._layers.items()
         }
-        makers = {
-            name: n
-            for n, x in enumerate(stage.layers)
-            for name in x.outputs
-            if n not in self._layers
-        }
-        self._matrices: dict[int, list[Matrices]] = defaultdict(list)
-        """Weights are tiled as soon as the vector unit has made them, or else just before use."""
-        for index, layer in self._layers.items():
-            if matrices := layer.matrices:
-                self._matrices[makers.get(matrices.view.sources[0], index)].append(matrices)
-        self._sharing = Sharing(stage.layers, config)
-        self._points = [[_Point(0, self._sharing.empty(0))]]
+        self._vector = VectorGroups(stage.layers, self._readers, config, memory)
+        self._points = [[_Point(0, self._vector.sharing.empty(0))]]
 
     def groups(self) -> list[Group]:
         for last, layer in enumerate(self._all):
             if isinstance(layer, VectorLayer):
-                group, start = self._bundles(last, layer), self._points[last][0]
-                pad, made = self._sharing.empty(last + 1), partial(replace, group)
+                group, start = self._vector.group(last, layer), self._points[last][0]
+                pad, made = self._vector.sharing.empty(last + 1), partial(replace, group)
                 self._points.append([_Point(start.cycles + group.cycles, pad, start, made)])
             else:
                 self._points.append(self._reach(last))
@@ -82,25 +68,10 @@ class Search:
             point = point.previous
         return groups[::-1]
 
-    def _bundles(self, index: int, layer: VectorLayer) -> Group:
-        area, wanted = self._sharing.area(index), self._readers.after(index)
-        bundles = list(plan_bundles(index, layer.passes, wanted, area, self._config))
-        cycles = sum(bundle_cycles(bundle, self._config, self._memory) for bundle in bundles)
-        steps = [*bundles, *self._packing(index)]
-        return Group(range(index, index + 1), steps, [describe(bundles)], cycles)
-
-    def _packing(self, index: int) -> Iterator[Bundle]:
-        """Copies into tiles the run-time weights whose turn comes with a layer."""
-        for matrices in self._matrices[index]:
-            copy = packing(matrices, self._config)
-            yield from plan_bundles(
-                index, [copy], copy.sizes, self._sharing.area(index), self._config
-            )
-
     def _whole(self, index: int, pad: Scratchpad, stored: bool) -> Group | None:
-        layer, beside = self._layers[index], self._sharing.beside(index)
+        layer, beside = self._layers[index], self._vector.sharing.beside(index)
         group = plan_layer(index, layer, self._kernels[index], pad, self._memory, stored, beside)
-        return group and replace(group, steps=[*self._packing(index), *group.steps])
+        return group and replace(group, steps=[*self._vector.packing(index), *group.steps])
 
     def _reach(self, last: int) -> list[_Point]:
         """The best ways to the end of a layer, one for each set of tensors on chip."""

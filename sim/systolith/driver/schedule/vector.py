@@ -1,14 +1,12 @@
 """Cuts a layer's passes into bundles, as few as the area on chip allows."""
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import product
 from math import prod
 
 from systolith.device import Memory
-from systolith.driver.lower.kernels import Matrices
 from systolith.driver.lower.vector.expressions import Read
 from systolith.driver.lower.vector.passes import Pass, Result
-from systolith.driver.lower.views import Piece, Span, View
+from systolith.driver.lower.views import View
 from systolith.driver.mapping import ceil_div
 from systolith.driver.schedule.bundles import Bundle, Plan, shared_rank
 from systolith.driver.timing import cost
@@ -20,6 +18,7 @@ _WORTHWHILE = 512
 """Passes share a bundle only if a block then has this many elements, or all of them."""
 _LONGEST_PART = 512
 _FEW, _MANY_BLOCKS = 8, 8192
+"""A pass is small if another has so many times its elements, and enough for many blocks."""
 
 
 def plan_bundles(
@@ -30,14 +29,7 @@ def plan_bundles(
 
     def bundle_of(count: int) -> Bundle | None:
         own, later = waiting[:count], waiting[count:]
-        tables = {each.assembled.table for each in own} - {None}
-        if (
-            len(tables) > 1
-            or len({each in apart for each in own}) > 1
-            or (rank := shared_rank(own)) is None
-        ):
-            return None
-        if count > 1 and any(each.channel_tables is not None for each in own):
+        if not _go_together(own, apart) or (rank := shared_rank(own)) is None:
             return None
         read_later = {name for each in later for view in each.views for name in view.sources}
         plan = Plan(own, rank, read_later.union(wanted))
@@ -56,6 +48,14 @@ def plan_bundles(
             bundle = longer
         del waiting[: len(bundle.plan.passes)]
         yield bundle
+
+
+def _go_together(passes: Sequence[Pass], apart: Collection[Pass]) -> bool:
+    """A bundle loads the table only once."""
+    tables = {each.assembled.table for each in passes} - {None}
+    by_channel = any(each.channel_tables is not None for each in passes)
+    alike = len({each in apart for each in passes}) == 1
+    return len(passes) == 1 or (len(tables) <= 1 and alike and not by_channel)
 
 
 def _in_phases(passes: Sequence[Pass]) -> tuple[list[Pass], set[Pass]]:
@@ -82,7 +82,7 @@ def _in_two_steps(whole: Pass) -> list[Pass]:
     """A row that is too long for the area is reduced in parts, and then the parts' results are."""
     (*outer, length), reduce, expression = whole.shape, whole.reduce, whole.expression
     assert whole.reduction and length > 2, "the area does not hold even one element"
-    name, word = whole.reduction.name, Element.WORD
+    name, word = f"{whole.reduction.name} of {length}", Element.WORD
     passes, source = [], expression
     if whole.output or not isinstance(source, Read) or source.view.pieces[1:]:
         stored = whole.output or Result(f"{name}: terms", word)
@@ -102,37 +102,6 @@ def _in_two_steps(whole: Pass) -> list[Pass]:
             )
     joined = Read(View.joined((*outer, full + bool(rest)), views), word)
     return [*passes, Pass(joined, [], reduce=reduce, reduction=whole.reduction)]
-
-
-def packing(matrices: Matrices, config: Config) -> Pass:
-    """Copies matrices into the layout of int8 weight tiles, with zeros round them."""
-    (piece,), (batch, outputs, inputs) = matrices.view.pieces, matrices.view.shape
-    stack, down, along = (span.stride for span in piece.spans)
-    lanes, rows = config.lanes, config.rows
-
-    def parts(size: int, tile: int, room: int) -> Iterator[tuple[range, range, bool]]:
-        """Some tiles, some places within each, and whether those hold weights."""
-        full, rest = divmod(size, tile)
-        for tiles, used in ((range(full), tile), (range(full, full + bool(rest)), rest)):
-            yield from ((tiles, range(used), True), (tiles, range(used, room), False))
-
-    pieces = []
-    for one, other in product(
-        parts(outputs, lanes, lanes), parts(inputs, rows, config.column_bytes)
-    ):
-        box = (range(batch), one[0], other[0], one[1], other[1])
-        source, offset, strides = matrices.zeros, 0, (0, 0, 0, 0, 1)
-        if one[2] and other[2]:
-            source, strides = piece.source, (stack, lanes * down, rows * along, down, 1)
-            offset = piece.offset + one[0].start * strides[1] + other[0].start * strides[2]
-        if all(box):
-            spans = (
-                Span(x.start, 1, len(x), stride) for x, stride in zip(box, strides, strict=True)
-            )
-            pieces.append(Piece(source, offset, tuple(spans)))
-    shape = (batch, ceil_div(outputs, lanes), ceil_div(inputs, rows), lanes, config.column_bytes)
-    tiles = Read(View(shape, tuple(pieces)), Element.INT8)
-    return Pass(tiles, [], Result(matrices.tiles, Element.INT8))
 
 
 def pass_cycles(each: Pass, config: Config) -> float:
