@@ -76,6 +76,8 @@ class Node:
     """The kind of operator, such as softmax, that was spelled out in this node and others."""
     on_host: bool = False
     """The user asked for it to stay in float, so the driver leaves it to the host."""
+    eager: bool = False
+    """The driver stores its output at this point, and not only where a later node needs it."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,8 @@ class Graph:
     several, and is itself named by the first."""
     states: tuple[State, ...] = ()
     """Not among `inputs` and `outputs`. Rewrites and the driver work on `with_explicit_state()`."""
+    native: bool = False
+    """Its inputs and outputs are made for the accelerator, so the host converts none of them."""
 
     @property
     def initial_state(self) -> dict[str, Array]:

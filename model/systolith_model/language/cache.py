@@ -9,7 +9,7 @@ from systolith_model.language.decoder import Decoder, past
 
 
 class Cache:
-    """Has a row of each cached tensor for every position so far."""
+    """Has each cached tensor for every position so far, with the positions first."""
 
     def __init__(self) -> None:
         self._rows: dict[str, Array] = {}
@@ -17,14 +17,14 @@ class Cache:
     def windows(self, decoder: Decoder, position: int) -> dict[str, Array]:
         """The decoder's inputs. What lies before the text is 0."""
         windows = {}
-        for name in decoder.cached if decoder.batch.window else ():
+        for name, axis in decoder.cached.items() if decoder.batch.window else ():
             tensor = decoder.graph.tensors[past(name)]
             windows[past(name)] = window = np.zeros(tensor.shape, tensor.dtype)
             if position:
-                window[-position:] = self._rows[name][:position]
+                np.moveaxis(window, axis, 0)[-position:] = self._rows[name][:position]
         return windows
 
     def store(self, decoder: Decoder, position: int, values: Mapping[str, Array]) -> None:
-        for name in decoder.cached:
+        for name, axis in decoder.cached.items():
             earlier = [self._rows[name][:position]] if position else []
-            self._rows[name] = np.concatenate([*earlier, values[name]])
+            self._rows[name] = np.concatenate([*earlier, np.moveaxis(values[name], axis, 0)])

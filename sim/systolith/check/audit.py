@@ -45,7 +45,7 @@ def audit(program: Program, segment: Segment, golden: Golden, count: int | None 
 def _memory(program: Program, segment: Segment, golden: Golden) -> Array:
     """As the segment finds it."""
     blobs = list(program.image)
-    blobs += [(at.address, golden.tensors[at.name].tobytes()) for at in segment.inputs]
+    blobs += [blob for at in segment.inputs for blob in at.blobs(golden.tensors[at.name])]
     memory = np.zeros(program.memory_bytes, np.uint8)
     for address, data in blobs:
         memory[address : address + len(data)] = np.frombuffer(data, np.uint8)

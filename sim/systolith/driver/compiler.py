@@ -1,13 +1,13 @@
 """From an integer graph to a program, pass by pass: lower, schedule, allocate and emit."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from systolith.device import Memory
 from systolith.driver.allocation import aligned, allocate
 from systolith.driver.emit import emit
 from systolith.driver.lower import Lowered, Stage, lower
 from systolith.driver.outline import summarize_layer
-from systolith.driver.program import Blob, Placed, Program, Segment
+from systolith.driver.program import DENSE, Blob, Placed, Program, Segment
 from systolith.driver.schedule import schedule
 from systolith_hw import isa
 from systolith_hw.config import Config
@@ -26,11 +26,11 @@ def compile_graph(
     observe: bool = False,
     fuse: bool = True,
     origin: int = 0,
-    pinned: Mapping[str, int] = {},
+    pinned: Sequence[Placed] = (),
 ) -> Program:
     """With `observe`, every layer's output is also stored. Without `fuse`, no layers are merged.
 
-    The image begins at `origin`. `pinned` has addresses below that for inputs and outputs.
+    The image begins at `origin`. `pinned` are inputs and outputs that have places below that.
     """
     lowered, image = lower(graph, observe=observe, fuse=fuse), _Image(origin, pinned)
     steps = tuple(
@@ -43,7 +43,7 @@ def compile_graph(
 class _Image:
     """Memory holds the segments in turn: tensors, weights, commands, and profile records."""
 
-    def __init__(self, origin: int, pinned: Mapping[str, int]) -> None:
+    def __init__(self, origin: int, pinned: Sequence[Placed]) -> None:
         self.blobs: list[Blob] = []
         self.end, self.pinned = origin, pinned
 
@@ -62,14 +62,15 @@ def _segment(
 ) -> Segment:
     with blame(node=stage.layers[0].name):
         groups = schedule(stage, config, memory)
-        pinned = {stage.outputs.get(name, name): at for name, at in image.pinned.items()}
+        pinned = {stage.outputs.get(x.name, x.name): x for x in image.pinned}
         blocks = allocate(stage, groups, lowered.size, lowered.constants, pinned)
         start = image.reserve(max((block.stop for block in blocks.values()), default=0))
         addresses = {name: start + block.start for name, block in blocks.items()}
-        addresses |= {name: at for name, at in pinned.items() if name in lowered.types}
+        addresses |= {name: x.address for name, x in pinned.items()}
+        pitches = {name: x.pitch for name, x in pinned.items()}
         constants = [name for name in addresses if name in lowered.constants]
         image.blobs += [(addresses[x], lowered.constants[x].tobytes()) for x in constants]
-        entries, weights = emit(groups, addresses, image.end, config, memory)
+        entries, weights = emit(groups, addresses, image.end, config, memory, pitches)
         commands, owners, contents, *_ = zip(*entries, strict=True)
         image.add(weights)
         command_address = image.add(words := b"".join(map(isa.encode, commands)))
@@ -77,7 +78,7 @@ def _segment(
         profile_address = image.reserve(PROFILE_RECORD_BYTES * (marks + 1))
 
     def placed(name: str, source: str) -> Placed:
-        return Placed(name, addresses[source], lowered.types[name])
+        return Placed(name, addresses[source], lowered.types[name], pitches.get(source, DENSE))
 
     made = {*constants, *(name for layer in stage.layers for name in layer.outputs)}
     made.update(*(group.sizes for group in groups))

@@ -16,13 +16,38 @@ Blob = tuple[int, bytes]
 """An address, and the bytes that belong there."""
 
 
+class Pitch(NamedTuple):
+    """The layout of a tensor whose rows of `row` bytes lie `step` bytes apart in memory."""
+
+    row: int = 1
+    step: int = 1
+
+    def spread(self, offset: int) -> int:
+        """From an offset or a stride in the dense tensor to that in memory."""
+        return offset // self.row * self.step + offset % self.row
+
+    def dense(self, offset: int) -> int:
+        return offset // self.step * self.row + offset % self.step
+
+
+DENSE = Pitch()
+
+
 @dataclass(frozen=True)
 class Placed:
-    """A dense tensor in memory."""
+    """A tensor in memory."""
 
     name: str
     address: int
     type: TensorType
+    pitch: Pitch = DENSE
+    """Only a tensor that the caller pins is ever anything else."""
+
+    def blobs(self, value: Array) -> list[Blob]:
+        data = value.tobytes()
+        row = len(data) if self.pitch == DENSE else self.pitch.row
+        starts = range(0, len(data), row)
+        return [(self.address + self.pitch.spread(x), data[x : x + row]) for x in starts]
 
     @property
     def size(self) -> int:

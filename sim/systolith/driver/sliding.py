@@ -1,34 +1,39 @@
 """Tensors that stay in memory from start to start, and that a program finds further on each time.
 
-A tape has a row for each position. A program reads the rows before some position as one input, and
-writes the rows from there on as one output. All its addresses in a tape move together, so their
+A tape has a place for each position. A program reads those before some position as one input, and
+writes those from there on as one output. All its addresses in a tape move together, so their
 overlaps, and with them the waits between its commands, are the same at every position.
 """
 
 from bisect import bisect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from systolith.driver.program import Blob, Placed, Program
+from systolith.driver.program import DENSE, Blob, Pitch, Placed, Program
 from systolith_hw import isa
 from systolith_hw.config import BUS_BYTES
+from systolith_model.graph import TensorType
 
 
 class Tape(NamedTuple):
     addresses: range
-    row_bytes: int
     origin: int
-    """The address of position 0. Rows before it are for windows that begin before the start."""
+    """The address of position 0. What lies before is for windows that begin before the start."""
+    step: int
+    """From one position to the next."""
+    line_step: int = 0
+    """Where the positions are a tensor's last axis: from one of its rows to the next."""
 
-    def at(self, position: int) -> int:
-        return self.origin + position * self.row_bytes
+    def placed(self, name: str, type: TensorType, position: int) -> Placed:
+        pitch = Pitch(type.shape[-1] * self.step, self.line_step) if self.line_step else DENSE
+        return Placed(name, self.origin + position * self.step, type, pitch)
 
 
 class Slid(NamedTuple):
     program: Program
-    """The whole of it, as if compiled for that position."""
+    """The whole of it, as if compiled for that position. The host reads no tape."""
     update: Program
     """The same for a device that holds the image and the tapes: it writes only what has changed."""
 
@@ -50,25 +55,20 @@ class SlidingProgram:
         ]
 
     def at(self, position: int) -> Slid:
-        rows = position - self._position
-
-        def moved(tensors: Sequence[Placed]) -> tuple[Placed, ...]:
-            return tuple(
-                replace(x, address=x.address + rows * self._step(x.address)) for x in tensors
-            )
+        def moved(address: int) -> int:
+            return address + (position - self._position) * self._step(address)
 
         segment, commands, patches = self._segment, list(self._segment.commands), list[Blob]()
         for index, address, command in self._moving:
             assert isinstance(command, isa.Transfer), "WEIGHTS cannot read at any alignment"
-            memory = command.memory + rows * self._step(command.memory)
-            commands[index] = replace(command, memory=memory)
+            commands[index] = replace(command, memory=moved(command.memory))
             patches.append((address, isa.encode(commands[index])))
         fresh = tuple(x for x in segment.inputs if not self._step(x.address))
         segment = replace(
             segment,
             commands=tuple(commands),
-            inputs=moved(segment.inputs),
-            outputs=moved(segment.outputs),
+            inputs=tuple(replace(x, address=moved(x.address)) for x in segment.inputs),
+            outputs=tuple(x for x in segment.outputs if not self._step(x.address)),
         )
         return Slid(
             replace(self.program, steps=(segment,), image=(*self.program.image, *patches)),
@@ -78,4 +78,4 @@ class SlidingProgram:
     def _step(self, address: int) -> int:
         """The bytes by which an address moves with each position: 0 outside the tapes."""
         tape = self._tapes[bisect(self._starts, address) - 1]
-        return tape.row_bytes if address in tape.addresses else 0
+        return tape.step if address in tape.addresses else 0

@@ -8,6 +8,7 @@ from systolith.driver.allocation import aligned
 from systolith.driver.program import Blob, Program, Segment
 from systolith.driver.sliding import SlidingProgram, Tape
 from systolith.generation.phases import Phase, span
+from systolith_hw.config import BUS_BYTES
 from systolith_model.errors import InputError
 from systolith_model.language.decoder import past
 
@@ -22,7 +23,7 @@ class Image:
             self.size = self.programs[phase].program.memory_bytes
 
     def blobs(self) -> Iterator[Blob]:
-        """What the host writes once. Rows before the text are masked, but must be numbers."""
+        """What the host writes once. Positions before the text are masked, but must be numbers."""
         yield 0, bytes(self.cache_bytes)
         for sliding in self.programs.values():
             yield from sliding.program.image
@@ -38,9 +39,13 @@ class Image:
 
     def _compile(self, phase: Phase) -> SlidingProgram:
         first, window = phase.positions[0], phase.decoder.batch.window
-        pinned: dict[str, int] = {}
-        for name, tape in self._tapes.items():
-            pinned |= {name: tape.at(first), past(name): tape.at(first - window)}
+        tensors = phase.decoder.graph.tensors
+        pinned = [
+            tape.placed(name, tensors[name].type, position)
+            for cached, tape in self._tapes.items()
+            for name, position in ((cached, first), (past(cached), first - window))
+            if name in tensors
+        ]
         program = driver.compile_graph(
             phase.workload.graph, *phase.workload.hardware, origin=self.size, pinned=pinned
         )
@@ -53,9 +58,11 @@ class Image:
 def _tapes(phases: Sequence[Phase]) -> Iterator[tuple[str, Tape]]:
     positions = span([(phase.decoder.batch, phase.positions) for phase in phases])
     decoder, start = phases[0].decoder, 0
-    for name in decoder.cached:
-        row = decoder.row_bytes(name)
-        origin = start + aligned(-positions.start * row)
-        addresses = range(start, origin + aligned(positions.stop * row))
-        yield name, Tape(addresses, row, origin)
+    for name, axis in decoder.cached.items():
+        whole = decoder.position_bytes(name)
+        step = decoder.graph.tensors[name].dtype.itemsize if axis else whole
+        before = aligned(-positions.start * step, BUS_BYTES)
+        line = before + aligned(positions.stop * step, BUS_BYTES)
+        addresses = range(start, start + aligned(whole // step * line))
+        yield name, Tape(addresses, start + before, step, line if axis else 0)
         start = addresses.stop

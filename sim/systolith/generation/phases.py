@@ -81,7 +81,7 @@ def _check_size(
     )
     bits = (x.size * (widths[name] + 16 / BLOCK) for name, x in layers.matrices(model).items())
     weights = len(plans) * int(sum(bits)) // 8
-    cache = len(positions) * size.layers * 2 * size.key_value_heads * (size.head_width + 4)
+    cache = len(positions) * size.layers * 2 * size.key_value_heads * (size.head_width + 2)
     room, memory = (MAX_SIZE, "simulated") if options.uses_rtl else (ADDRESS_SPACE, "addressable")
     require(
         weights + cache <= room or options.backend == "golden",

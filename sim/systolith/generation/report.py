@@ -109,13 +109,14 @@ def describe_generation(
     tally: Tally, *, prompt: str, prompt_tokens: int, tokens: int, text: str | None, ended: bool
 ) -> Generation:
     prefill, decode = tally.runs[PREFILL], tally.runs.get(DECODE)
+    decoder = prefill.phase.decoder
     generation = Generation(
         prompt=prompt,
         prompt_tokens=prompt_tokens,
         tokens=tokens,
         text=text,
         ended=ended,
-        cache_bytes=prefill.phase.decoder.cache_row_bytes * (prompt_tokens + tokens - 1),
+        cache_bytes=sum(map(decoder.position_bytes, decoder.cached)) * (prompt_tokens + tokens - 1),
         prefill=prefill.spent(sum(prefill.cycles), len(prefill.cycles)),
         decode=[decode.spent(cycles, 1) for cycles in decode.cycles] if decode else [],
     )

@@ -88,6 +88,13 @@ def positive_rsqrt(x: Value, *, fine: bool = True) -> Value:
     return root if fine else root * 1.0009
 
 
+def rough_reciprocal(x: Value) -> Value:
+    """Within 1.4e-3, for an `x` that is positive and finite, in a tenth of a division's time."""
+    # Negating the bits negates the exponent, which gives a first guess within 5.1%.
+    guess = (0x7EF311C7 - x.bit_cast()).bit_cast()
+    return guess * (2.00128 - x * guess)
+
+
 def _with_limits(x: Value, result: Value, at_zero: float, at_infinity: float) -> Value:
     """Of a function of positive numbers. Those below 0 give NaN."""
     undefined = x.minimum(0) * 0 * math.inf

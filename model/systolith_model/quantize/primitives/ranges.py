@@ -13,7 +13,7 @@ from systolith_model.quantize.primitives.expression import (
     halved,
     shared,
 )
-from systolith_model.quantize.primitives.functions import positive_rsqrt
+from systolith_model.quantize.primitives.functions import positive_rsqrt, rough_reciprocal
 from systolith_model.quantize.primitives.statistics import largest
 
 _LARGEST_FACTOR = 255
@@ -96,13 +96,14 @@ def quantize_blocks(x: Value, block: int) -> Quantized:
     *rows, depth = x.shape
     if found := split_factor(x, (x.rank - 1,)):
         return _scaled(quantize_blocks(found[0], block), found[1])
-    blocks = in_blocks(halved(x), block)
+    blocks = halved(in_blocks(x, block))
     peaks = largest(blocks, (x.rank,)).reshape(*blocks.shape[:-1])
     peak = peaks.reduce("max", [-1])
-    factors = (peaks * (_LARGEST_FACTOR / peak) + 0.5).rounded(UINT8)
+    ratio = _LARGEST_FACTOR / peak
+    factors = (peaks * ratio + 0.5).rounded(UINT8)
     scale = peak * (1 / (127 * _LARGEST_FACTOR))
-    steps = (factors.cast(FLOAT32) * scale).reshape(*factors.shape, 1)
-    values = (blocks * (1 / steps)).rounded(INT8).reshape(*rows, blocks.shape[-2] * block)
+    gains = (rough_reciprocal(factors.cast(FLOAT32)) * ratio * 127).reshape(*factors.shape, 1)
+    values = (blocks * gains).rounded(INT8).reshape(*rows, blocks.shape[-2] * block)
     return Quantized(
         values.slice(-1, 0, depth) if depth % block else values, scale, factors=factors
     )

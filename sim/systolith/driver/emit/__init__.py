@@ -9,6 +9,7 @@ from systolith.driver.emit.stream import Stream
 from systolith.driver.emit.vector import VectorUnroller
 from systolith.driver.emit.weights import WeightStream
 from systolith.driver.emit.work import Unroller
+from systolith.driver.program import Pitch
 from systolith.driver.schedule.bundles import Bundle
 from systolith.driver.schedule.steps import Fill, Group, Work
 from systolith_hw.config import Config
@@ -16,10 +17,15 @@ from systolith_hw.isa import AWAITED, Compute, Drain, Unit, awaited
 
 
 def emit(
-    groups: Sequence[Group], addresses: Mapping[str, int], end: int, config: Config, memory: Memory
+    groups: Sequence[Group],
+    addresses: Mapping[str, int],
+    end: int,
+    config: Config,
+    memory: Memory,
+    pitches: Mapping[str, Pitch] = {},
 ) -> tuple[list[Entry], bytes]:
     """`addresses` are those of the tensors in memory. The weights belong after them, at `end`."""
-    stream = Stream(config, end)
+    stream = Stream(config, end, pitches)
     weights, stager = WeightStream(stream, config, end), Stager(stream, addresses)
     vector = VectorUnroller(config, stream, weights, addresses)
     for group in groups:

@@ -1,13 +1,13 @@
 """The command stream: its order, and each command's waits and marks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from systolith.device import Memory
 from systolith.driver.emit.hazards import Entry, Extent, needs_of
 from systolith.driver.emit.overlap import interleaved
-from systolith.driver.program import Content
+from systolith.driver.program import Content, Pitch
 from systolith_hw.config import QUEUE_WORDS, Config
 from systolith_hw.isa import AWAITED, COMMANDS, WAIT_BITS, Command, Compute, Unit, words_of
 
@@ -20,8 +20,10 @@ _QUEUES = {unit: number for number, unit in enumerate(AWAITED)}
 class Stream:
     """Takes commands in an order that is right when run one at a time, and lets them overlap."""
 
-    def __init__(self, config: Config, tensor_bytes: int) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, tensor_bytes: int, pitches: Mapping[str, Pitch] = {}
+    ) -> None:
+        self._config, self.pitches = config, pitches
         self._sizes = (config.bank_bytes, config.bank_bytes, tensor_bytes, config.weight_bytes)
         self.owner = 0
         """The layer whose commands come next."""

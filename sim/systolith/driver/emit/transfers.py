@@ -7,7 +7,7 @@ from typing import NamedTuple
 from systolith.driver.emit.hazards import MEMORY, Extent
 from systolith.driver.emit.stream import Stream
 from systolith.driver.lower.views import View
-from systolith.driver.program import Content
+from systolith.driver.program import DENSE, Content
 from systolith_hw.isa import Load, Store, Transfer, largest
 
 
@@ -52,13 +52,16 @@ def copy(
     for piece in view.pieces:
         axes = list(zip(piece.spans, steps, strict=True))
         buffer = address + sum(span.start * step for span, step in axes)
-        loops = [_Loop(span.size, span.stride, span.step * step) for span, step in reversed(axes)]
+        pitch = stream.pitches.get(piece.source, DENSE)
+        along = sum((x.size - 1) * x.stride for x in piece.spans if x.stride % pitch.row)
+        assert piece.offset % pitch.row + along < pitch.row, "a loop runs on into the next row"
+        loops = [_Loop(x.size, pitch.spread(x.stride), x.step * step) for x, step in reversed(axes)]
         loops = [
             _Loop(itemsize, 1, 1),
             *sorted(loops, key=lambda loop: loop[1:] != (itemsize,) * 2),
         ]
         for memory, start, (run, runs, planes) in _cut(
-            addresses[piece.source] + piece.offset, buffer, loops
+            addresses[piece.source] + pitch.spread(piece.offset), buffer, loops
         ):
             command = kind(
                 memory=memory,
@@ -77,8 +80,9 @@ def copy(
                 MEMORY, memory, run.size + sum((o.size - 1) * o.memory_step for o in outer)
             )
             near = Extent(bank, start, run.size, tuple((o.size, o.buffer_step) for o in outer))
-            offset = memory - addresses[piece.source]
-            content = Content(piece.source, offset, (planes.memory_step, runs.memory_step))
+            offset = pitch.dense(memory - addresses[piece.source])
+            dense_steps = pitch.dense(planes.memory_step), pitch.dense(runs.memory_step)
+            content = Content(piece.source, offset, dense_steps)
             read, written = (far, near) if kind is Load else (near, far)
             stream.append(command, [read], [written], content)
 

@@ -126,7 +126,9 @@ class Layering:
             if name in self._shared or len(walk(expression)) > _LONGEST_EXPRESSION:
                 self._values[name] = unit.keep(self._values[name])
                 self._unreported[name] = [] if unit.labels[expression] is label else [node]
-        if unfused or name in self._partition.host_reads:
+        if node.eager:
+            self._copy(name)
+        elif unfused or name in self._partition.host_reads:
             self._deliver(name)
         if unfused:
             self._close()

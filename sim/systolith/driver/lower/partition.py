@@ -73,7 +73,7 @@ class Partition:
                 stays = at_edges[0] or only_for_host
             else:
                 stays = all(at_edges) or (any(at_edges) and _moves_channels(node))
-            if stays and not self._is(KernelRule, node):
+            if stays and not (graph.native or self._is(KernelRule, node)):
                 self.rules[name] = None
             if not self.rules[name]:
                 self.host_reads.update(node.inputs)

@@ -7,15 +7,17 @@ if the array reads from the other bank.
 
 from collections.abc import Sequence
 from itertools import groupby
+from math import prod
 
 from systolith.driver.allocation import ALIGNMENT
 from systolith.driver.lower.kernels import Layer
 from systolith.driver.lower.vector.layers import VectorLayer
+from systolith.driver.mapping import capacity
 from systolith.driver.schedule.residency import Scratchpad
 from systolith.driver.schedule.splitting import split
 from systolith.driver.schedule.tiling import ideal_cycles
 from systolith.driver.schedule.vector import pass_cycles
-from systolith_hw.config import Config
+from systolith_hw.config import BUS_BYTES, Config
 from systolith_hw.instructions import STEP_BITS
 
 _WORTHWHILE = 0.05
@@ -41,6 +43,7 @@ class Sharing:
             near = [n for n in (number - 1, number + 1) if 0 <= n < len(runs)]
             worthwhile = sum(cycles[n] for n in near) > _WORTHWHILE * cycles[number]
             worthwhile |= sum(vector.values()) > _THROUGHOUT * sum(cycles)
+            worthwhile &= not all(_takes_scalers(layers[index], config) for index in run)
             if isinstance(layers[run[0]], Layer) and worthwhile and bank >= _SMALLEST_BANK:
                 self._lent |= {index: lent for n in (number, *near) for index in runs[n]}
                 for other in near:
@@ -65,3 +68,12 @@ def _cycles(layer: Layer | VectorLayer, config: Config) -> float:
         return sum(pass_cycles(each, config) for each in layer.passes)
     parts = (part for kernel in layer.kernels for part in split(kernel, config))
     return sum(ideal_cycles(part.geometry, config) for part in parts)
+
+
+def _takes_scalers(layer: Layer | VectorLayer, config: Config) -> bool:
+    """Scaling short blocks at the array's full rate leaves the vector unit no multiplier."""
+    if isinstance(layer, VectorLayer) or not (kernel := layer.kernels[0].geometry).block:
+        return False
+    pixels, outputs = prod(kernel.size), capacity(kernel, config)
+    tile = max(pixels, config.tile_bytes // BUS_BYTES)
+    return pixels * outputs * config.rows >= tile * kernel.block * config.lanes
