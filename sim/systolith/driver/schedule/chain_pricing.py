@@ -18,9 +18,11 @@ from systolith.driver.schedule.regions import Cut, Frame, Regions, Slots
 from systolith.driver.schedule.tiling import tile_on_chip
 from systolith.driver.timing import cost
 from systolith_hw.config import BUS_BYTES, FETCH_WORDS
+from systolith_hw.isa import Table
 from systolith_hw.registers import COUNTERS
 
 _MARK_BEATS = ceil_div(4 * len(COUNTERS), BUS_BYTES)
+_MOST_STRIPES, _STRIPE_LINES, _STRIPE_PIXELS = 4, 4, 128
 
 
 class ChainPricing:
@@ -34,12 +36,15 @@ class ChainPricing:
         self._tiles = regions.output.view.shape[0] * cut.down * cut.across
         self.problems = [self._problem(link) for link in links]
         """One tile of each link."""
+        self.stripes = _stripes(self.problems[0])
+        """The first layer's first tile is cut into so many, to begin before it is all loaded."""
         prices = [tile_on_chip(problem)[1] for problem in self.problems]
         runs = [self._runs(link.output) for link in links]
         self._works = [
             price.work * self._full_tiles(link.output)
             for price, link in zip(prices, links, strict=True)
         ]
+        self._slacks = [price.slack for price in prices]
         self._waits = sum(
             runs[buffer.first] * prices[buffer.first].wait
             for buffer in regions.chain.buffers
@@ -78,7 +83,8 @@ class ChainPricing:
             if cut.spares > buffer.made and (not buffer.made or buffer is regions.output):
                 hidden += sum(self._works)
             stalls += max(0, cycles + runs * latency - hidden)
-            ends += cycles / runs
+            opening = buffer is regions.chain.links[0].source
+            ends += cycles / runs / (self.stripes if opening else 1)
         work = sum(self._works) + stalls
         return max(work, self._least) + ends + self._hidden
 
@@ -95,14 +101,21 @@ class ChainPricing:
         for buffer, cycles in self._transfers.items():
             beats = cycles / cost.beat_cycles(self._memory)
             if buffer.made:  # A STORE reads before the feeder does.
-                pairs = zip(links, self._works, strict=True)
-                lost += beats * sum(t for x, t in pairs if bank[x.source] == bank[buffer]) / total
+                for link, work, slack in zip(links, self._works, self._slacks, strict=True):
+                    if bank[link.source] == bank[buffer]:
+                        lost += max(0, beats / total - slack) * work
             else:  # A LOAD writes after the drain does, and holds up the bus meanwhile.
                 drained = sum(vectors(x.output) for x in links if bank[x.output] == bank[buffer])
                 lost += beats * (drained / total) ** 2 / 2
-        for link in links:
+        queue = regions.pad.config.result_depth(int8=True)
+        for position, (link, slack) in enumerate(zip(links, self._slacks, strict=True)):
+            following = links[(position + 1) % len(links)]
             if link.operand and bank[link.operand] == bank[link.source]:
-                lost += vectors(link.output)
+                lost += max(0, vectors(link.output) - slack * self._works[position])
+            if link.operand and bank[link.operand] == bank[following.source]:
+                # Depthwise lines keep the drain from the operand of the results that it is behind.
+                behind = min(self._runs(link.output) * queue, slack * vectors(link.output))
+                lost += behind * following.kernel.geometry.channelwise
         return lost
 
     def _runs(self, buffer: Buffer) -> int:
@@ -131,3 +144,12 @@ class ChainPricing:
             config,
             self._memory,
         )
+
+
+def _stripes(problem: Problem) -> int:
+    """Each is long enough to be worth its halo, and they do not fetch their weights again."""
+    kernel, config = problem.kernel, problem.config
+    if 2 * tile_on_chip(problem)[1].weights > config.weight_bytes or kernel.table == Table.OWN:
+        return 1
+    _, height, width = kernel.size
+    return max(1, min(_MOST_STRIPES, height // _STRIPE_LINES, height * width // _STRIPE_PIXELS))

@@ -2,15 +2,16 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
 from math import inf, prod
 from typing import NamedTuple
 
 from systolith.device import Memory
 from systolith.driver.lower.kernels import Box, Conv
-from systolith.driver.mapping import capacity, ceil_div
-from systolith.driver.schedule.chain import Buffer
+from systolith.driver.mapping import capacity, ceil_div, even_pieces
+from systolith.driver.schedule.chain import Buffer, Need
 from systolith.driver.schedule.chain_pricing import ChainPricing
 from systolith.driver.schedule.problem import Problem
 from systolith.driver.schedule.regions import Cut, Frame, Regions, Slots
@@ -28,6 +29,7 @@ class Plan(NamedTuple):
     frames: Mapping[Buffer, Frame]
     slots: Mapping[Buffer, Slots]
     problems: Sequence[Problem]
+    stripes: int
 
 
 def plan_chain(regions: Regions, memory: Memory, bound: float) -> Plan | None:
@@ -100,7 +102,9 @@ class _Search:
                 least = min(least, cycles := alone + pricing.conflicts(slots))
                 if cycles < self._bound:
                     self._bound = cycles
-                    self.best = Plan(cycles, regions, variant, frames, slots, pricing.problems)
+                    self.best = Plan(
+                        cycles, regions, variant, frames, slots, pricing.problems, pricing.stripes
+                    )
         return least
 
     def _hopeless(self, frames: Mapping[Buffer, Frame]) -> bool:
@@ -158,9 +162,11 @@ def chain_group(plan: Plan, layers: range) -> Group:
         )
 
     def turn(position: int, number: int) -> tuple[int, int]:
-        return number + position * cut.skewed, -position if regions.runs_backwards(
-            cut
-        ) else position
+        # The first tile goes all the way through while the next ones' inputs load.
+        if number == 0 and links[0].source in plan.slots:
+            return -1, position
+        backwards = regions.runs_backwards(cut)
+        return number + position * cut.skewed, -position if backwards else position
 
     order = sorted(
         product(range(len(links)), range(len(tiles[regions.output]))), key=lambda x: turn(*x)
@@ -172,9 +178,26 @@ def chain_group(plan: Plan, layers: range) -> Group:
             zip(links, tilings, plan.problems, strict=True), 1
         )
     ]
-    return Group(
-        layers, [step for pair in order for step in steps(*pair)], descriptions, plan.cycles
-    )
+    opening, *later = ([*steps(*pair)] for pair in order)
+    every = [*_in_stripes(opening, plan.stripes), *(step for each in later for step in each)]
+    return Group(layers, every, descriptions, plan.cycles)
+
+
+def _in_stripes(steps: Sequence[Step], count: int) -> Iterator[Step]:
+    """A chain's first `Fill`s and its first `Work`, with each stripe's input loaded on its own."""
+    *fills, work = steps
+    assert isinstance(work, Work)
+    images, lines, pixels = work.pixels
+    stripes = even_pieces(lines, min(count, len(lines)))
+    need = Need().through(work.kernel, 0)
+    for fill in fills:
+        assert isinstance(fill, Fill)
+        whole = fill.box[1]
+        ends = [x.stop * need.scale + need.high for x in stripes[:-1]]
+        ends = [end for end in ends if fill is fills[0] and end in whole[1:]]
+        for start, stop in pairwise([whole.start, *ends, whole.stop]):
+            yield replace(fill, box=(fill.box[0], range(start, stop), *fill.box[2:]))
+    yield from (replace(work, pixels=(images, stripe, pixels)) for stripe in stripes)
 
 
 def _tiles(plan: Plan, buffer: Buffer) -> Iterator[_Tile]:

@@ -32,6 +32,8 @@ class Price(NamedTuple):
     cycles: float
     work: float
     """Of the array or the drain, whichever is slower."""
+    slack: float
+    """The share of that in which the array waits for the drain."""
     wait: float
     """From its last vector until a layer that reads its output can begin."""
     words: int
@@ -166,7 +168,9 @@ class Pricing:
         cycles = max(limits) + edges + wait + traffic
         if problem.overlapped:
             cycles = max(limits) + (edges + wait) / _OVERLAP + traffic * _OVERLAP
-        return Price(cycles, work, lag + (flush + wait) / 2, words, weights, fetches)
+        return Price(
+            cycles, work, 1 - self._array / work, lag + (flush + wait) / 2, words, weights, fetches
+        )
 
     def _transfers(self, channels: int) -> tuple[float, float, float]:
         """The bus's cycles for one block's input, output and operand, or 0 if that is on chip."""

@@ -135,7 +135,7 @@ class ComputeUnit:
         if left == 1 and not command.suspend:
             self._cycle = yield from self._finish(command, start, vectors, sums)
         else:
-            lost = yield from self._contend(command.bank, start, last_start + vectors - start)
+            lost = yield from self._contend(command, start, last_start + vectors - start)
             self._cycle = last_start + vectors + lost
         self._loader_free = last_load + config.lanes
         self._offered, self._held = last_start + timing.TILE_WALK, last_start + turn
@@ -178,27 +178,31 @@ class ComputeUnit:
             count = min(sums, free, depth // 2)
             start = max(cycle, drained.when(finished.total + 1 - room) + timing.RESULT_RELEASE - 1)
             limit = drained.when(finished.total + count - room) + timing.RESULT_RELEASE
-            lost = self._lost(command.bank, start, count * each)
+            lost = self._lost(command, start, count * each)
             cycle = max(start + count * each + lost, limit)
+            if command.depthwise:
+                shared = (machine.operand_reads[command.bank].end - start) / (cycle - start)
+                machine.locked_out += count * each * min(1.0, max(0.0, shared))
             finished.add(start + latency, cycle + latency, count)
-            lost = yield from self._contend(command.bank, start, count * each)
+            lost = yield from self._contend(command, start, count * each)
             cycle = max(start + count * each + lost, cycle)
             sums -= count
         return cycle
 
-    def _contend(self, bank: int, start: float, cycles: float) -> Waiting[float]:
+    def _contend(self, command: Compute, start: float, cycles: float) -> Waiting[float]:
         """The cycles that the feeder loses to the bank's other readers, once they are known."""
         lost = 0.0
         while True:
             yield start + cycles + lost
-            known, lost = lost, self._lost(bank, start, cycles)
+            known, lost = lost, self._lost(command, start, cycles)
             if lost < known + 1:
                 return lost
 
-    def _lost(self, bank: int, start: float, cycles: float) -> float:
+    def _lost(self, command: Compute, start: float, cycles: float) -> float:
         machine, lost = self._machine, 0.0
-        for rivals in (machine.operand_reads, machine.store_reads, machine.vector_reads):
-            lost += rivals[bank].delay(start, cycles + lost)
+        readers = (machine.operand_reads, machine.store_reads, machine.vector_reads)
+        for rivals in readers[command.depthwise :]:
+            lost += rivals[command.bank].delay(start, cycles + lost)
         return lost
 
 

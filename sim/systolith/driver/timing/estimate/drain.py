@@ -84,6 +84,7 @@ class DrainUnit:
                 yield finished
             writing = drained.total >= first_written
             pixels = min(finished.total, last if writing else first_written) - drained.total
+            cycle, machine.locked_out = cycle + machine.locked_out, 0.0
             start = max(cycle, finished.when(drained.total + 1) - 1)
             cycle = max(start + pixels * pixel, finished.when(drained.total + pixels) - 1 + pixel)
             turns = pixels * (pixel // pace if route == Route.RESCALE else pixel)

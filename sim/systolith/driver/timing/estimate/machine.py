@@ -36,6 +36,8 @@ class Machine:
         """The same for the vector unit."""
         self.scalers, self.vector_beats = Flow(clock), Flow(clock)
         """The cycles in which the drain multiplies, and those in which the vector unit issues."""
+        self.locked_out = 0.0
+        """What the drain has yet to lose, because depthwise lines kept it from its operand."""
 
     def position(self, wrapped: int) -> int:
         """A command's position in the weight stream."""
