@@ -18,7 +18,7 @@ from systolith_model.quantize.int4 import QUICK, THOROUGH, Effort
 from systolith_model.quantize.measure import layer_errors, predict, top1
 from systolith_model.quantize.mixed import LayerCycles, choose_widths
 from systolith_model.quantize.primitives import spell_out
-from systolith_model.quantize.primitives.layers import FLOAT_LAYERS, Layers
+from systolith_model.quantize.primitives.layers import FLOAT_LAYERS, Layers, stays_in_float
 from systolith_model.quantize.run_time import (
     needs_run_time_scales,
     with_chosen_widths,
@@ -102,15 +102,16 @@ def quantize(
 
 def spell_floats(integer: Graph, source: Graph, weight_bits: WeightBits = None) -> Graph:
     """What is still float in the quantized form of `source`, in the hardware's primitives."""
-    names = [
-        x.name for x in integer.nodes if isinstance(x.operator, FLOAT_LAYERS) and not x.on_host
-    ]
+    products = [x for x in integer.nodes if isinstance(x.operator, FLOAT_LAYERS) and not x.on_host]
+    small = frozenset(x.name for x in products if weight_bits != 4 and stays_in_float(integer, x))
+    names = [node.name for node in products if node.name not in small]
     if names:
         more = f" and {len(names) - 1} more" if names[1:] else ""
         note = "the products that the file leaves in float are quantized at run time"
         integer = _assume(integer, f"{note}: {names[0]!r}{more}")
     coarse = is_float(source) and not is_float(integer)
-    return spell_out(integer, coarse=coarse, layers=Layers(4 if weight_bits == 4 else None))
+    layers = Layers(4 if weight_bits == 4 else None, in_float=small)
+    return spell_out(integer, coarse=coarse, layers=layers)
 
 
 @dataclass(frozen=True)

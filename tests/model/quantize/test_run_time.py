@@ -190,13 +190,15 @@ def test_the_steps_of_a_recurrence_share_their_weights_and_one_table():
     assert len({id(x.weights) for x in operators if isinstance(x, ops.IntLayer)}) == 2
 
 
-def test_float_products_of_a_quantized_graph_leave_the_host():
-    net = Network((4, 32))
+@pytest.mark.parametrize(("rows", "least"), [(4, 110), (600, 35)])
+def test_float_products_of_a_quantized_graph_are_rounded_only_if_large(rows, least):
+    net = Network((rows, 32))
     real = net.then(ops.Dequantize(0.05, 3), net.then(ops.Quantize(0.05, 3), net.x))
     hidden = net.dense(real, 16)
     graph = net.finish([net.then(ops.MatMul(), hidden, net.then(ops.Transpose((1, 0)), hidden))])
-    integer = check(graph, 35, None)
-    assert "quantized at run time: 'fully_connected' and 1 more" in integer.assumptions[-1]
+    integer = check(graph, least, None)
+    note = "quantized at run time: 'fully_connected' and 1 more"
+    assert any(note in text for text in integer.assumptions) == (rows > 4)
 
 
 def test_a_state_stays_a_state():

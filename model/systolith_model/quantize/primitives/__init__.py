@@ -10,7 +10,7 @@ from systolith_model.errors import blame
 from systolith_model.graph import Graph, Node
 from systolith_model.operators.checks import BFLOAT16, FLOAT32
 from systolith_model.passes.rewriting import drop_dead_nodes
-from systolith_model.quantize.primitives import curves, functions, images, statistics
+from systolith_model.quantize.primitives import curves, functions, images, products, statistics
 from systolith_model.quantize.primitives.attention import attention_weights
 from systolith_model.quantize.primitives.emitter import Emitter
 from systolith_model.quantize.primitives.expression import Value, apply, halved
@@ -23,6 +23,8 @@ from systolith_model.quantize.primitives.ranges import (
 )
 from systolith_model.quantize.primitives.uses import Uses
 
+_PLAIN_PRODUCTS = ops.FullyConnected | ops.MatMul
+
 
 def spell_out(graph: Graph, *, coarse: bool = False, layers: Layers | None = None) -> Graph:
     """The graph with no inexact operator and no float product, but for those left to the host.
@@ -31,8 +33,9 @@ def spell_out(graph: Graph, *, coarse: bool = False, layers: Layers | None = Non
     bfloat16, and otherwise with nearly that of float32. The file's tensors keep their names.
     """
     explicit = graph.with_explicit_state()
-    uses = Uses(explicit)
-    speller = _Speller(explicit, uses, coarse, layers or Layers())
+    layers = layers or Layers()
+    uses = Uses(explicit, layers.in_float)
+    speller = _Speller(explicit, uses, coarse, layers)
     builder = GraphBuilder(graph.name)
     builder.reserve([*graph.tensors, *(node.name for node in graph.nodes)])
     emitter, values, changed = Emitter(builder), dict[str, Value](), False
@@ -66,7 +69,11 @@ class _Speller:
     def __init__(self, graph: Graph, uses: Uses, coarse: bool, layers: Layers) -> None:
         self._uses, self._coarse, self._layers = uses, coarse, layers
         self._has_gates = {"sigmoid", "tanh"} <= {node.operator.kind for node in graph.nodes}
-        self._scores = {x.output for x in graph.nodes if isinstance(x.operator, ops.MatMul)}
+        self._scores = {
+            x.output
+            for x in graph.nodes
+            if isinstance(x.operator, ops.MatMul) and x.name not in layers.in_float
+        }
         self._standardized: dict[Value, Quantized] = {}
 
     def spell(self, node: Node, *operands: Value) -> Value | None:
@@ -77,6 +84,8 @@ class _Speller:
         if node.on_host or x.dtype != FLOAT32 or 0 in x.shape or uses.is_decoding(node):
             return None
         fine = not self._coarse or uses.needs_precision(node)
+        if node.name in self._layers.in_float and isinstance(node.operator, _PLAIN_PRODUCTS):
+            return products.float_product(node.operator, *operands)
         if isinstance(node.operator, FLOAT_LAYERS):
             if isinstance(node.operator, ops.FullyConnected):
                 if x in self._standardized:

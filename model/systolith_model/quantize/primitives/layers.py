@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
 from systolith_model import operators as ops
-from systolith_model.graph import Array, Node
+from systolith_model.graph import Array, Graph, Node
 from systolith_model.operators.checks import BFLOAT16, FLOAT32
 from systolith_model.quantize.primitives import products
 from systolith_model.quantize.primitives.expression import Value
@@ -20,6 +20,8 @@ FLOAT_LAYERS = (
     ops.WeightOnlyFullyConnected,
 )
 INT4_BLOCK = 64
+MOST_FLOAT_MACS = 2**18
+"""A product that a quantized file leaves in float stays so if it is no larger than this."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Layers:
     """The names of layers that get 4 bits whatever the others have."""
     covariances: Mapping[Hashable, Array] = field(default_factory=dict)
     """Of the inputs of 4-bit layers, by the fingerprint of their weights."""
+    in_float: frozenset[str] = frozenset()
+    """The names of products that are not quantized, and run on the vector unit."""
     _rounded: dict[Hashable, ops.BlockWeights] = field(default_factory=dict)
 
     def spell(self, node: Node, x: Value, *others: Value, fine: bool) -> Value:
@@ -72,6 +76,11 @@ class Layers:
             matrix = weights.reshape(len(weights), -1)
             self._rounded[key] = round_weights(matrix, *form, centered=centered)
         return self._rounded[key]
+
+
+def stays_in_float(graph: Graph, node: Node) -> bool:
+    is_product = isinstance(node.operator, ops.FullyConnected | ops.MatMul)
+    return is_product and graph.macs(node) <= MOST_FLOAT_MACS
 
 
 def _bias(bias: Array, fine: bool) -> Array:

@@ -19,6 +19,7 @@ from systolith_model.quantize.primitives.ranges import (
     quantize,
     quantize_blocks,
 )
+from systolith_model.quantize.primitives.statistics import total
 from systolith_model.quantize.primitives.weights import at_least_in_bfloat16, round_weights
 
 _LARGEST_MULTIPLIER = 2**15 - 1
@@ -148,6 +149,19 @@ def matmul(a: Value, b: Value) -> Value:
     left, right = quantize(a, a.axes([-1]), False), quantize(b, b.axes([-2, -1]), False)
     scale = left.scale * _times(right.scale, left.gain * right.gain)
     return _integer_product(left.values, right.values).cast(FLOAT32) * scale
+
+
+def float_product(layer: ops.FullyConnected | ops.MatMul, a: Value, *others: Value) -> Value:
+    """On the vector unit and as accurate as float32, but at about one MAC a cycle."""
+    shape = apply(layer, a, *others).shape
+    rows = a.reshape(*a.shape[:-1], 1, a.shape[-1])
+    if isinstance(layer, ops.FullyConnected):
+        return total(rows * layer.weights, [-1]).reshape(*shape) + layer.bias
+    (b,) = others
+    columns = b.transpose(*range(b.rank - 2), b.rank - 1, b.rank - 2)
+    return total(rows * columns.reshape(*b.shape[:-2], 1, *columns.shape[-2:]), [-1]).reshape(
+        *shape
+    )
 
 
 def _integer_product(a: Value, b: Value) -> Value:

@@ -1,6 +1,7 @@
 """What a graph goes on to do with each result, which decides how that is computed."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 from systolith_model import operators as ops
 from systolith_model.graph import Graph, Node
@@ -21,8 +22,9 @@ _MAGNIFYING = ("div", "exp", "log", "pow", "reciprocal", "rsqrt", "sqrt", "sin",
 
 
 class Uses:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, in_float: Collection[str] = ()) -> None:
+        """`in_float` names products that do not round their inputs."""
+        self._graph, self._in_float = graph, in_float
         self._producers = {node.output: node for node in graph.nodes}
         self._readers: dict[str, list[Node]] = defaultdict(list)
         self._before_layer: set[str] = set()
@@ -134,7 +136,7 @@ class Uses:
             if isinstance(reader.operator, ops.Reshape)
             else isinstance(reader.operator, ops.MatMul) and reader.inputs[1] != name
             for reader in self._readers[name]
-        ) and not any(reader.on_host for reader in self._readers[name])
+        ) and not any(x.on_host or x.name in self._in_float for x in self._readers[name])
 
 
 def is_layer_norm(graph: Graph, node: Node) -> bool:
