@@ -15,10 +15,11 @@ from systolith_hw.config import (
 )
 from systolith_hw.instructions import TABLE_ENTRIES, VECTOR_REGISTERS
 
-_FIXED_LUTS = 12_500
+_FIXED_LUTS = 16_500
 _LUTS_PER_BANK_BYTE = 170
 _LUTS_PER_LANE = 1_770
 _LUTS_PER_PAIR = 40
+_LUTS_PER_VECTOR_LANE = 2_800
 _DSPS_PER_REQUANTIZER = 4
 _LUTS_PER_LUT_RAM = 6
 _INSTRUCTION_HALVES = (140, 119)
@@ -65,6 +66,7 @@ def estimate_area(config: Config) -> Area:
     lanes, width = config.lanes, config.bank_width
     luts = _FIXED_LUTS + _LUTS_PER_BANK_BYTE * width
     luts += lanes * (_LUTS_PER_LANE + _LUTS_PER_PAIR * config.rows)
+    luts += config.vector_lanes * _LUTS_PER_VECTOR_LANE
     # Each pair of PEs has a multiplier, but for the top row, which multiplies in LUTs.
     dsps = lanes * (config.rows - 1 + _DSPS_PER_REQUANTIZER)
     blocks = 0
