@@ -51,7 +51,7 @@ class VectorUnroller:
         for block in bundle.blocks():
             for table, by_lane in (self._table_of(each, block) for each in plan.passes):
                 if table and (table, by_lane) != self._table:
-                    self._load_table(table, by_lane, bundle.addresses.start)
+                    self._load_table(table, by_lane, bundle.table_address(len(table)))
             for each in plan.passes:
                 if plan.only_copies:
                     read = each.expression
@@ -71,7 +71,7 @@ class VectorUnroller:
         return np.pad(tables[:, block[-1]], ((0, 0), (0, spare))).tobytes(), True
 
     def _load_table(self, table: bytes, by_lane: bool, address: int) -> None:
-        """Through the start of the area, where it overwrites whatever was held."""
+        """Through the area, where it overwrites whatever was held."""
         self._table, self._held = (table, by_lane), {}
         near = Extent(self._bank, address, len(table))
         blob = self._weights.place(table, lambda: table)
@@ -108,6 +108,11 @@ class VectorUnroller:
             axes = zip(steps, staged.view.shape, strict=True)
             return Operand(address, [step * (length > 1) for step, length in axes], size)
         (piece,) = read.view.pieces
+        if piece.source in self._plan.resident:
+            steps = [span.stride for span in piece.spans]
+            corner = sum(indices.start * step for indices, step in zip(block, steps, strict=False))
+            start = self._plan.resident[piece.source] + piece.offset + corner
+            return Operand(start, steps, read.element.size)
         _, made = self._held[self._plan.results[piece.source]]
         steps = [*made.steps[: len(block)], *(span.stride for span in piece.spans[len(block) :])]
         return Operand(made.address + piece.offset, steps, read.element.size)

@@ -5,7 +5,7 @@ for the next stays on chip, and what comes from memory or goes to it is double b
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, product
@@ -73,6 +73,8 @@ class Plan:
     rank: int
     wanted: Collection[str]
     """The tensors that must reach memory."""
+    resident: Mapping[str, int]
+    """The addresses of those that are in the bank already."""
 
     @property
     def outer(self) -> Shape:
@@ -90,14 +92,16 @@ class Plan:
     def inputs(self) -> dict[Read, Staged]:
         """What is loaded from memory."""
         every = (read for each in self.passes for read in reads(each.expression))
-        return {x: Staged.of(x) for x in every if x.view.sources[0] not in self.results}
+        on_chip = self.results.keys() | self.resident.keys()
+        return {x: Staged.of(x) for x in every if x.view.sources[0] not in on_chip}
 
     @cached_property
     def only_copies(self) -> bool:
         """LOAD and STORE can do it alone."""
         (first, *others), read = self.passes, self.passes[0].expression
-        if others or first.reduce or not isinstance(read, Read) or not first.output:
+        if others or first.reduce or read not in self.inputs or not first.output:
             return False
+        assert isinstance(read, Read)
         staged = self.inputs[read]
         plain = staged.across is None and staged.view.shape[-1] == read.shape[-1]
         return plain and read.element.size == first.output.element.size
@@ -152,6 +156,10 @@ class Bundle:
     def loads(self) -> list[View]:
         return [read.view for read in self.plan.inputs]
 
+    def table_address(self, size: int) -> int:
+        """The middle of the area is the part that the array is least likely to be using."""
+        return self.addresses.start + (len(self.addresses) - size) // 2 // BUS_BYTES * BUS_BYTES
+
     def blocks(self) -> Iterator[tuple[range, ...]]:
         axes = zip(self.plan.outer, self.block, strict=True)
         cuts = [even_pieces(range(size), ceil_div(size, most)) for size, most in axes]
@@ -169,6 +177,13 @@ class Bundle:
         }
 
 
+def is_plain(read: Read) -> bool:
+    """Whether an instruction can read it from a dense tensor on chip."""
+    view = read.view
+    along = view.has_rows(read.element.size) or view.repeats_along(len(view.shape) - 1)
+    return along and len(view.pieces) == 1
+
+
 def shared_rank(passes: Sequence[Pass]) -> int | None:
     """The most outer axes along which each pass needs only its own block of those before it."""
     made: dict[str, tuple[Shape, int]] = {}
@@ -181,9 +196,7 @@ def shared_rank(passes: Sequence[Pass]) -> int | None:
             view, size = read.view, read.element.size
             if made.keys().isdisjoint(view.sources):
                 continue
-            if view.pieces[1:] or not (
-                view.has_rows(size) or view.repeats_along(len(view.shape) - 1)
-            ):
+            if not is_plain(read):
                 return None
             while not _stays_in_block(view, size, *made[view.sources[0]], rank):
                 rank -= 1

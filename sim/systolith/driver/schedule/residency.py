@@ -10,13 +10,17 @@ from typing import NamedTuple
 from systolith.driver.allocation import aligned, gaps
 from systolith.driver.lower import Stage
 from systolith.driver.lower.kernels import Layer
+from systolith.driver.lower.vector.expressions import reads
 from systolith.driver.lower.vector.layers import VectorLayer
 from systolith.driver.lower.views import View
+from systolith.driver.schedule.bundles import is_plain
 from systolith.driver.schedule.steps import Area, Region
 from systolith_hw.config import BUS_BYTES, Config
+from systolith_hw.instructions import TABLE_ENTRIES
 
 LONGEST_WAIT = 8
 """A tensor waits on chip for at most this many layers, since it crowds them all."""
+_HANDED_OVER = 1024
 
 
 class Resident(NamedTuple):
@@ -35,7 +39,8 @@ def uses_vector(layer: Layer | VectorLayer) -> bool:
 class Readers:
     """Who reads each layer's output."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, config: Config) -> None:
+        self._handed_over = min(_HANDED_OVER, config.bank_bytes // 4 - 4 * TABLE_ENTRIES)
         self._layers, self._wanted = stage.layers, set(stage.outputs.values())
         self._reads: dict[str, list[tuple[int, View]]] = defaultdict(list)
         for index, layer in enumerate(stage.layers):
@@ -60,7 +65,19 @@ class Readers:
         vector unit takes over the buffer."""
         barriers = self._barriers[bisect_right(self._barriers, layer) :][:1]
         soon = min([layer + LONGEST_WAIT, *(barrier - 1 for barrier in barriers)])
+        if self.hands_over(layer):
+            return [(index, view) for index, view in self.of(layer) if index == layer + 1]
         return [(index, view) for index, view in self.of(layer) if index <= soon and view.strides]
+
+    def hands_over(self, layer: int) -> bool:
+        """Whether the vector unit can read it next where it lies. That saves a small tensor two
+        trips to memory, while a large one needs the room for the units to overlap."""
+        own, following = self._layers[layer], self._layers[layer + 1 : layer + 2]
+        if not (isinstance(own, Layer) and following and isinstance(following[0], VectorLayer)):
+            return False
+        every = (read for each in following[0].passes for read in reads(each.expression))
+        ours = [read for read in every if own.output in read.view.sources]
+        return prod(own.shape) <= self._handed_over and all(map(is_plain, ours))
 
     def need_memory(self, layer: int, on_chip: int) -> bool:
         """Whether it must be stored, if that many of its reads are served on chip."""

@@ -44,7 +44,7 @@ class _Point(NamedTuple):
 
 class Search:
     def __init__(self, stage: Stage, config: Config, memory: Memory) -> None:
-        self._config, self._memory, self._readers = config, memory, Readers(stage)
+        self._config, self._memory, self._readers = config, memory, Readers(stage, config)
         self._all = stage.layers
         self._layers = {n: x for n, x in enumerate(stage.layers) if isinstance(x, Layer)}
         self._kernels = {
@@ -57,7 +57,8 @@ class Search:
     def groups(self) -> list[Group]:
         for last, layer in enumerate(self._all):
             if isinstance(layer, VectorLayer):
-                group, start = self._vector.group(last, layer), self._points[last][0]
+                start = self._points[last][0]
+                group = self._vector.group(last, layer, start.pad)
                 pad, made = self._vector.sharing.empty(last + 1), partial(replace, group)
                 self._points.append([_Point(start.cycles + group.cycles, pad, start, made)])
             else:
@@ -145,7 +146,9 @@ class Search:
         elif kernel.operand and (region := pad.region(kernel.operand)):
             pad = replace(pad, bank=1 - region.bank)
         uses, kept = self._readers.in_place(last), None
-        if uses:
+        if uses and self._readers.hands_over(last):
+            kept = pad.keeping(image, prod(image.shape[2:]), 1, last + 1)
+        elif uses:
             bank, dense = (pad.bank + last - first + 1) % 2, prod(image.shape[2:])
             for pitch in dict.fromkeys((self._pitch(last), dense)):
                 kept = kept or pad.keeping(image, pitch, bank, uses[-1][0])

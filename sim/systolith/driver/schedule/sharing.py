@@ -1,6 +1,6 @@
 """How the array and the vector unit share the activation buffer.
 
-No tensor stays on chip across a layer of the vector unit, so that layer may use any part of it.
+No tensor stays on chip across a layer of the vector unit, so that layer may use nearly all of it.
 But it only works beside the array's layers before and after it if those keep out of its area, and
 if the array reads from the other bank.
 """

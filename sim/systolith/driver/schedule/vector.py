@@ -1,6 +1,6 @@
 """Cuts a layer's passes into bundles, as few as the area on chip allows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import prod
 
 from systolith.device import Memory
@@ -22,7 +22,12 @@ _FEW, _MANY_BLOCKS = 8, 8192
 
 
 def plan_bundles(
-    layer: int, passes: Sequence[Pass], wanted: Collection[str], addresses: range, config: Config
+    layer: int,
+    passes: Sequence[Pass],
+    wanted: Collection[str],
+    resident: Mapping[str, int],
+    addresses: range,
+    config: Config,
 ) -> Iterator[Bundle]:
     """`wanted` are the results that are needed after the layer. The area is in bank 1."""
     waiting, apart = _in_phases(passes)
@@ -32,7 +37,7 @@ def plan_bundles(
         if not _go_together(own, apart) or (rank := shared_rank(own)) is None:
             return None
         read_later = {name for each in later for view in each.views for name in view.sources}
-        plan = Plan(own, rank, read_later.union(wanted))
+        plan = Plan(own, rank, read_later.union(wanted), resident)
         if (block := plan.block(len(addresses), config)) is None:
             return None
         small = plan.elements(block) < min(_WORTHWHILE, plan.elements(plan.outer))

@@ -121,7 +121,8 @@ def softmax(operator: ops.IntSoftmax, unit: Builder, x: Value) -> Value:
     largest = unit.reduced(Reduce.MAXIMUM, x)
     total = unit.reduced(Reduce.SUM, (largest - x).look_up(table).scaled(1, 12))
     # The power of two that takes the total's top bit to bit 30, from its exponent as a float.
-    exponent = (total & -128).to_float().bits & 0xFF << 23
+    # A long row's total first loses the bits that could round it up.
+    exponent = (total if x.shape[-1] <= 32 else total & -128).to_float().bits & 0xFF << 23
     headroom = unit.keep(((2 * 127 + 30 << 23) - exponent).as_float.to_integer())
     half = total * headroom
     estimate = half.scaled(round(-32 / 17 * 2**29), 31) + round(48 / 17 * 2**29)
