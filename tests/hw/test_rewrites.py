@@ -11,6 +11,7 @@ from amaranth.back import rtlil
 from amaranth.lib.memory import Memory
 
 from systolith import cosim
+from systolith.cosim.enables import move_logic_under_enables
 from systolith.regress.configs import SMALL
 from systolith.synth import tools
 from systolith_hw import simulation_rewrites as rewrites
@@ -81,6 +82,16 @@ def test_the_miniature_does_the_same_from_every_state_with_every_input(original,
     expected = icarus(tmp_path, original + EVERY_TRANSITION)
     assert len(expected.splitlines()) == 513 and "x" not in expected
     assert icarus(tmp_path, rewrite(original) + EVERY_TRANSITION) == expected
+
+
+def test_logic_moves_under_an_enable_unless_it_has_another_use(original, tmp_path):
+    moved = move_logic_under_enables(rewrite(original))
+    found, expected = (icarus(tmp_path, text + EVERY_TRANSITION) for text in (moved, original))
+    assert found == expected
+    wire = re.search(r"assign (\S+ ) = count \+", original)[1]
+    assert f"assign {wire} =" not in moved
+    used = rewrite(original).replace("endmodule", f"  wire [2:0] peek = {wire};\nendmodule")
+    assert f"assign {wire} =" in move_logic_under_enables(used)
 
 
 BAD_REWRITES = {
@@ -187,8 +198,9 @@ def accelerator():
 
 
 @pytest.mark.slow
-def test_the_accelerator_is_proved_equivalent(accelerator, tmp_path):
-    found = differences(tmp_path, accelerator, cosim.generate_verilog(SMALL))
+@pytest.mark.parametrize("then", [str, move_logic_under_enables], ids=["exported", "verilated"])
+def test_the_accelerator_is_proved_equivalent(accelerator, tmp_path, then):
+    found = differences(tmp_path, accelerator, then(cosim.generate_verilog(SMALL)))
     assert found == {"next values": 0, "first values": 0}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from systolith.cosim import cache, process
+from systolith.cosim import cache, enables, process
 from systolith.cosim.design import Design
 from systolith.cosim.toolchain import Tool
 from systolith.cosim.waves import hide_anonymous_signals
@@ -116,12 +116,17 @@ def verilate(
         flags += ["-CFLAGS", f"-isystem {tool.prefix / 'include'}"]
         flags += ["-LDFLAGS", f"-L{libraries} -Wl,-rpath,{libraries}"]
     runtime = cache.key(tool, target, flags)
+    # Waves and coverage show the wires themselves, and a user's text is simulated as it is.
+    observed = any(flag.startswith(("--trace", "--coverage")) for flag in flags)
+    faster = not observed and not Design.of(verilog).files
 
     def make(folder: Path) -> None:
         cache.announce(f"Building the simulator with {tool}; later runs will reuse it")
         start = time.monotonic()
         work = folder / "work"
         work.mkdir()
+        if faster:
+            sources["design.v"] = enables.move_logic_under_enables(sources["design.v"])
         for name, text in sources.items():
             (work / name).write_text(text, encoding="utf-8")
         (work / "cocotb").symlink_to(cocotb_libraries())
@@ -144,7 +149,8 @@ def verilate(
         shutil.rmtree(work)
         cache.announce(f"Built in {time.monotonic() - start:.0f} s")
 
-    name = cache.key(runtime, optimization, importlib.metadata.version("cocotb"), sources)
+    rewriter = faster and Path(enables.__file__).read_text(encoding="utf-8")
+    name = cache.key(runtime, optimization, importlib.metadata.version("cocotb"), rewriter, sources)
     return cache.entry("verilator", name, make) / "simulator"
 
 
