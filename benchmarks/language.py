@@ -53,11 +53,13 @@ def _generate(model: str, prompt: str, tokens: int, backend: str) -> Measured:
 
 
 def growth(model: str, prompt: str) -> Iterator[tuple[str, ...]]:
+    """The cycles are estimates."""
     for context in CONTEXTS:
         report, _, megabytes = _generate(model, prompt, context - PROMPT_TOKENS, "estimate")
         generation = report["generation"]
         figures = (
             context,
+            generation["prefill"]["cycles"],
             generation["decode"][-1]["cycles"],
             generation["cache_bytes"],
             report["footprint"]["memory_bytes"],
@@ -88,7 +90,7 @@ def main(arguments: list[str] | None = None) -> None:
     prompt = _prompt(chosen.model)
     if chosen.tokens:
         print_table(("On Verilator", ""), simulation(chosen.model, prompt, chosen.tokens))
-    headings = ("Context", "Estimated cycles a token", "Cache bytes", "Memory bytes", "Peak MB")
+    headings = ("Context", "Prompt", "A token", "Cache bytes", "Memory bytes", "Host MB")
     print_table(headings, growth(chosen.model, prompt))
 
 

@@ -24,7 +24,7 @@ class Backend(Protocol):
     unit: str
     """Of `cost`."""
 
-    def cost(self, phase: Phase) -> int:
+    def cost(self, phase: Phase, position: int) -> int:
         """Of one run, roughly."""
 
     def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:
@@ -54,7 +54,7 @@ class Computed:
     def __init__(self) -> None:
         self._cache = Cache()
 
-    def cost(self, phase: Phase) -> int:
+    def cost(self, phase: Phase, position: int) -> int:
         return phase.decoder.batch.rows
 
     def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:
@@ -68,13 +68,13 @@ class Computed:
 class Estimated:
     """The runs of a phase differ only in addresses and values, so one estimate serves them all."""
 
-    unit = "starts"
+    unit = "programs"
 
     def __init__(self, image: Image) -> None:
         self._image, self._outcomes = image, dict[Phase, Outcome]()
 
-    def cost(self, phase: Phase) -> int:
-        return 1
+    def cost(self, phase: Phase, position: int) -> int:
+        return int(position == phase.positions[0])
 
     def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:
         if phase not in self._outcomes:
@@ -94,7 +94,7 @@ class Simulated:
         for address, data in image.blobs():
             bench.device.write_memory(address, data)
 
-    def cost(self, phase: Phase) -> int:
+    def cost(self, phase: Phase, position: int) -> int:
         return self._image.programs[phase].program.segments[0].priced_cycles
 
     def run(self, phase: Phase, position: int, tokens: Sequence[int], follow: Follow) -> Outcome:

@@ -72,7 +72,8 @@ def _write(
     options, tokenizer = phases[0].workload.options, phases[0].decoder.model.tokenizer
     written = _Written(Continuation(tokenizer, prompt), [], [])
     random, done = np.random.default_rng(options.seed), 0
-    total = sum(backend.cost(phase) * len(phase.positions) for phase in phases)
+    runs = [(phase, position) for phase in phases for position in phase.positions]
+    total = sum(backend.cost(*run) for run in runs)
     with show_text(stream, total, backend.unit, progress=options.progress) as (show, advance):
 
         def follow(spent: int) -> None:
@@ -80,11 +81,11 @@ def _write(
 
         if not request.chat and options.backend != "estimate":
             show(request.prompt)
-        for phase, position in ((x, at) for x in phases for at in x.positions):
+        for phase, position in runs:
             end = position + phase.decoder.batch.rows
             outcome = backend.run(phase, position, [*prompt, *written.tokens][position:end], follow)
             tally.add(phase, position, outcome)
-            done += backend.cost(phase)
+            done += backend.cost(phase, position)
             follow(0)
             if outcome.mismatch:
                 break

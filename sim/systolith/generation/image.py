@@ -8,6 +8,7 @@ from systolith.driver.allocation import aligned
 from systolith.driver.program import Blob, Program, Segment
 from systolith.driver.sliding import SlidingProgram, Tape
 from systolith.generation.phases import Phase, span
+from systolith.progress import show_progress
 from systolith_hw.config import BUS_BYTES
 from systolith_model.errors import InputError
 from systolith_model.language.decoder import past
@@ -18,9 +19,12 @@ class Image:
         self._tapes = dict(_tapes(phases))
         self.cache_bytes = self.size = max(tape.addresses.stop for tape in self._tapes.values())
         self.programs: dict[Phase, SlidingProgram] = {}
-        for phase in phases:
-            self.programs[phase] = self._compile(phase)
-            self.size = self.programs[phase].program.memory_bytes
+        enabled = phases[0].workload.options.progress
+        with show_progress("Compiling", len(phases), "programs", enabled=enabled) as show:
+            for phase in phases:
+                self.programs[phase] = self._compile(phase)
+                self.size = self.programs[phase].program.memory_bytes
+                show(len(self.programs))
 
     def blobs(self) -> Iterator[Blob]:
         """What the host writes once. Positions before the text are masked, but must be numbers."""
