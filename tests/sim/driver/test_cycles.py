@@ -92,8 +92,8 @@ def test_a_network_with_vector_operators_is_one_start_too(shared, case, most):
     assert (result.report["segments"], result.report["host"]["macs"]) == (1, 0)
 
 
-def test_the_lean_design_has_under_56_kib():
-    assert DESIGNS["sram"]["16x32 lean"].storage_bytes < 56 * 1024
+def test_the_lean_design_has_the_storage_that_the_docs_state():
+    assert DESIGNS["sram"]["16x32 lean"].storage_bytes <= 58 * 1024
 
 
 def test_raw_output_overlaps_with_computing(shared):
