@@ -39,6 +39,7 @@ TESTS = {
     "streams.vector": _test(streams.vector, 0.4),
     "streams.vector_arithmetic": _varied(vectors.arithmetic, vectors.OPERATIONS),
     "streams.vector_reductions": _test(vectors.reductions, 0.01),
+    "streams.vector_crowded": _test(vectors.crowded, 0.005),
     "streams.vector_loops": _varied(vectors.longest, vectors.LONGEST),
     "streams.slow_memory": _test(streams.slow_memory, 0.005),
     "streams.round_trip": _test(streams.round_trip, 0.01),

@@ -10,10 +10,11 @@ from systolith.regress import stream_runs as runs
 from systolith.regress import values
 from systolith.regress.bench import Bench, expect
 from systolith.regress.checks import faults
+from systolith.regress.checks.streams import blank_layer
 from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import StreamBuilder
 from systolith.regress.streams import vector_stream
-from systolith_hw.config import BUS_BYTES
+from systolith_hw.config import BUS_BYTES, QUEUE_WORDS
 from systolith_hw.instructions import (
     INSTRUCTION_FIELDS,
     MOST_INSTRUCTIONS,
@@ -65,6 +66,8 @@ OPERATIONS = {
     "quotient": replace(_FLOATS, multiply=Multiply.DIVIDE),
     "round": replace(_FLOATS, combine=Combine.ADD, finish=Finish.ROUND),
     "bfloat16": replace(_FLOATS, combine=Combine.ADD, finish=Finish.BFLOAT16),
+    "round alone": replace(_FLOATS, finish=Finish.ROUND),
+    "bfloat16 alone": replace(_FLOATS, finish=Finish.BFLOAT16),
     "scale": replace(_PAIRS, multiply=Multiply.SCALE),
     "to float": replace(_PAIRS, multiply=Multiply.SCALE, combine=Combine.TO_FLOAT),
 }
@@ -90,12 +93,13 @@ def arithmetic(x: Instruction, bench: Bench, dice: Dice) -> None:
 
 
 def reductions(bench: Bench, dice: Dice) -> None:
-    """Each special value in turn enters a short row in each lane, for each kind of reduction."""
+    """Each special value in turn enters a short row in each lane, for each kind of reduction.
+    Without one, the VECTOR has no result at all."""
     stream, lanes = StreamBuilder(bench.config, dice.data()), bench.config.vector_lanes
     words = dice.data().permutation(np.add.outer([0, 1 << 31], values.SPECIAL_FLOATS).ravel())
     _load(stream, words)
     sliding = Instruction(a=Source.VECTOR, vector=Element.WORD, vector_row_step=_WORD)
-    cases = [(kind, length) for kind in Reduce if kind for length in (1, 2, 3, lanes, lanes + 1)]
+    cases = [(kind, length) for kind in Reduce for length in (1, 2, 3, lanes, lanes + 1)]
     for number, (kind, length) in enumerate(cases):
         stream.add(Vector(rows=len(words), length=length, bank=1, reduce=kind, program=(sliding,)))
         stream.add(Store(memory=stream.scratch + 256 * number, bank=1, length=_WORD * len(words)))
@@ -121,6 +125,27 @@ def longest(loop: str, bench: Bench, dice: Dice) -> None:
     command = Vector(bank=1, reduce=Reduce.SUM, program=(x,))
     setattr(command, loop, largest(Vector, loop) - dice.small(9) + 1)
     stream.add(command)
+    stream.finish()
+    runs.run_stream(bench, dice, stream, _FAST)
+
+
+def crowded(bench: Bench, dice: Dice) -> None:
+    """A DRAIN at its full rate keeps the write port, or the multipliers, until the queues fill."""
+    stream = StreamBuilder(bench.config, dice.data())
+    compute, drain = blank_layer(stream, 800)
+    columns = bench.config.columns
+    product = replace(_COUNTING, b=Source.SECOND, multiply=Multiply.SCALE, second=3)
+    for x, output in (
+        (_COUNTING, Element.INT8),
+        (_COUNTING, Element.NONE),
+        (product, Element.INT8),
+    ):
+        program = (replace(x, scalar_row_step=1),)
+        command = Vector(rows=50, output=output, bank=1, buffer=99, row_step=1, program=program)
+        stream.add(compute, AWAITED)
+        stream.add(replace(drain, channels=columns, tile_channels=columns))
+        for _ in range(QUEUE_WORDS):
+            stream.add(replace(command, reduce=Reduce.SUM * (not output), reduce_buffer=200))
     stream.finish()
     runs.run_stream(bench, dice, stream, _FAST)
 

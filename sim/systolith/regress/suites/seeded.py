@@ -17,7 +17,7 @@ _ICARUS_BANK_BYTES = 4096
 _TOO_SLOW = {
     f"streams.{name}"
     for name in ("rate", "blame", "slow_memory", "crowded_marks", "crowded_drains", "fair_reads")
-} | {f"streams.vector_{name}" for name in ("arithmetic", "reductions", "loops")}
+} | {f"streams.vector_{name}" for name in ("arithmetic", "reductions", "loops", "crowded")}
 """For Icarus: each takes many thousands of cycles."""
 
 
