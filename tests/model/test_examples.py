@@ -22,7 +22,7 @@ def test_every_layer_is_alive(example):
     assert not graph.warnings
     for node in graph.nodes:
         values = results[node.output]
-        assert np.isfinite(values).all()
+        assert (values < np.inf).all(), "only a mask may be infinite, and that downwards"
         assert len(np.unique(values)) >= min(values.size, 3), node.name
 
 

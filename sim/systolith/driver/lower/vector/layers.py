@@ -13,7 +13,19 @@ from systolith_model import operators as ops
 from systolith_model.graph import Graph, Node, Shape
 
 _INCIDENTAL = ("quantize", "dequantize", "cast", "affine", "reshape", "transpose", "slice")
-"""A layer is named after one of these only if it does nothing else."""
+_ARITHMETIC = (
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "max",
+    "min",
+    "clamp",
+    "rescale",
+    "recenter",
+    "reduce_sum",
+)
+"""A layer is named after one of these only if it does nothing else, or only what is incidental."""
 _PRODUCTS = ("conv2d", "depthwise_conv2d", "transpose_conv2d", "fully_connected", "matmul")
 
 
@@ -44,8 +56,9 @@ class VectorLayer:
         main = {node for each in passes if prod(each.shape) == largest for node in each.nodes}
         votes = Counter(kind for node, kind in kinds.items() if node in main)
 
-        def rank(node: Node) -> tuple[bool, bool, int]:
-            return node in main, kinds[node] not in _INCIDENTAL, votes[kinds[node]]
+        def rank(node: Node) -> tuple[bool, int, int]:
+            kind = kinds[node]
+            return node in main, -2 * (kind in _INCIDENTAL) - (kind in _ARITHMETIC), votes[kind]
 
         chief = max(kinds, key=rank)
         return cls(chief.name, kinds[chief], output, passes)
