@@ -23,7 +23,7 @@ def read_layout(config: Config) -> data.StructLayout:
             "address": address_bits(config),
             "skip": exact_log2(config.bank_bytes // config.bank_width),
             "segments": data.ArrayLayout(2, config.bank_width),
-            "groups": data.ArrayLayout(exact_log2(_groups(config)), config.bank_width),
+            "groups": data.ArrayLayout(max(1, exact_log2(_groups(config))), config.bank_width),
         }
     )
 

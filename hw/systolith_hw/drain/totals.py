@@ -82,7 +82,7 @@ class Totals(Component):
             before = data.View(shape, staged(m, "before", Mux(opens, 0, read.data.as_value())))
         with m.If(valid[1]):
             sums = ((before[n] + self.terms[n])[:32] for n in range(config.lanes))
-            totals = staged(m, "totals", Cat(sums))
+            totals = staged(m, "added", Cat(sums))
 
         entry = Cat(totals, destination)
         m.submodules.queue = queue = SyncFIFOBuffered(width=len(entry), depth=depth + 1)
@@ -99,7 +99,7 @@ class Totals(Component):
         ]
 
         words = config.int32_lanes
-        part = Signal(range(config.lanes // words))
+        part = Signal(range(max(2, config.lanes // words)))
         oldest = data.View(destination_layout(config), queue.r_data[len(totals) :])
         passed = Cat(*[0] * (words.bit_length() - 1), part)
         left = named(m, "left", (oldest.count - passed)[: len(oldest.count)])

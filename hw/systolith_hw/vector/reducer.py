@@ -57,10 +57,9 @@ class Reducer(Component):
         for lane, value in enumerate(self.values):
             ranked = Mux(floats.is_nan(value), floats.NAN, floats.rank_of(value))
             key = Mux(in_float, ranked, Cat(value[:31], value[31] & ~unsigned))
+            key = Mux(self.ends.row & (lane > last), neutral, key) if lane else key
             with m.If(valid[0]):
-                level.append(
-                    staged(m, f"key_{lane}", Mux(self.ends.row & (lane > last), neutral, key))
-                )
+                level.append(staged(m, f"key_{lane}", key))
         for depth in range(1, levels):
             with m.If(valid[depth]):
                 pairs = enumerate(zip(level[::2], level[1::2], strict=True))

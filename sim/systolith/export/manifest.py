@@ -120,14 +120,10 @@ def header(manifest: Json) -> str:
                 define(f"{name}_address", tensor["address"]),
                 define(f"{name}_bytes", tensor["bytes"]),
             ]
-            if constant := manifest["constants"].get(tensor["name"]):
-                lines.append(define(f"{name}_constant_offset", constant["offset"]))
     return guarded("program", "Where the tensors of program.bin lie in its memory.", lines)
 
 
 def _role(manifest: Json, name: str) -> str:
-    if name in manifest["constants"]:
-        return "a constant, to be copied from constants.bin before each start"
     ends = [
         f"the graph's {side} {index}"
         for side in ("input", "output")

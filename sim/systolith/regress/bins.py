@@ -49,7 +49,10 @@ PROBES = {
         for unit in ("load", "compute", "drain", "store", "vector")
     },
     "queue.programs_full": ("core.vector.ring", "words__valid && !words__ready"),
-    "lanes.scalers_taken": ("core.vector.lanes", "beats__valid && !beats__ready && !loan__ready"),
+    "lanes.scalers_taken": (
+        "core.vector.lanes",
+        "beats__valid && !controls__advance && !loan__ready",
+    ),
     "lanes.results_full": ("core.vector.lanes", "awake && !results__beat_room"),
     "lanes.reductions_full": ("core.vector.lanes", "awake && !results__row_room"),
     "lanes.operands_full": ("core.vector.fetcher", "active && !room"),
@@ -65,8 +68,8 @@ PROBES = {
     "weights.drain_refused": ("core.drain.fetcher", "buffer__asking && buffer__rival"),
     "requantize.far_above": ("core.drain.path.lane_0", "awake && range == 1"),
     "requantize.far_below": ("core.drain.path.lane_0", "awake && range == 3"),
-    "requantize.nudge_up": ("core.drain.path.lane_0.scaler", "nudge == 2'b01"),
-    "requantize.nudge_down": ("core.drain.path.lane_0.scaler", "nudge == 2'b11"),
+    "requantize.nudge_up": ("core.drain.path.lane_0.scaler", "nudging && !total[31]"),
+    "requantize.nudge_down": ("core.drain.path.lane_0.scaler", "nudging && total[31]"),
 }
 """The module, and a condition on its signals. They are in the build that measures coverage."""
 

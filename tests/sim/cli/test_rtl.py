@@ -145,5 +145,5 @@ def test_a_hang_names_the_unit_and_keeps_earlier_results(cli, small, monkeypatch
 def test_a_job_that_runs_far_too_long_is_stopped(cli, small, monkeypatch):
     monkeypatch.setitem(rtl._PATIENCE, "icarus", 100)
     monkeypatch.setattr(rtl, "_OVERRUN", 0)
-    done = cli("run", chain(size=4, channels=4), small, "--out out")
+    done = cli("run", chain(size=6, channels=4), small, "--out out")
     assert done.status == 1 and "is still at work after" in done.err

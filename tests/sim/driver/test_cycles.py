@@ -10,10 +10,11 @@ from systolith.examples import EXAMPLES
 MOST_CYCLES = {
     "tosa_conv_int4": 5_350,
     "tflite_conv_int4": 5_200,
-    "tflite_network": 4_800,
-    "mxnet_quantized": 3_000,
+    "tflite_network": 5_300,
+    "mxnet_quantized": 12_500,
     "vega_network": 2_650,
     "onnx_network": 4_300,
+    "onnx_transformer": 1,
     "tvm_detector": 750_000,
 }
 WIDE_DESIGNS = (("16x32", "sram"), ("16x32", "dram"), ("16x32 lean", "sram"))

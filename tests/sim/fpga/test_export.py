@@ -81,7 +81,7 @@ def test_the_manifest_has_what_the_host_needs(cli, small):
     assert manifest["hardware"]["configuration"] == checksum(SMALL)
 
 
-def test_constants_are_where_the_manifest_and_the_header_say():
+def test_a_constant_is_in_the_program_unless_the_host_needs_it():
     builder, data = GraphBuilder("constant"), np.arange(-3, 3, dtype=np.int8).reshape(1, 1, 2, 3)
     given, constants = builder.input("x", data.shape, np.int8), {"read": data, "returned": -data}
     read, returned = (builder.constant(name, value) for name, value in constants.items())
@@ -89,19 +89,14 @@ def test_constants_are_where_the_manifest_and_the_header_say():
     graph = builder.finish([returned, builder.add("clamped", operators.Clamp(0, 9), joined)])
     files = export.program_files(graph, driver.compile_graph(graph, SMALL, SRAM))
     places = json.loads(files["manifest.json"])["constants"]
-    for name, value in constants.items():
-        place = places[name]
-        stored = np.frombuffer(files["constants.bin"], place["dtype"], data.size, place["offset"])
-        assert (stored.reshape(place["shape"]) == value).all()
+    assert list(places) == ["returned"] and data.tobytes() in files["program.bin"]
+    place = places["returned"]
+    stored = np.frombuffer(files["constants.bin"], place["dtype"], data.size, place["offset"])
+    assert (stored.reshape(place["shape"]) == -data).all()
 
     header = files["systolith_program.h"].decode()
     roles = re.findall(r": ([^,\n]*).* \*/\n#define SYSTOLITH_SEGMENT_0_(\w+)_ADDRESS", header)
-    assert roles == [
-        ("a constant", "INPUT_0"),
-        ("the graph's input 0", "INPUT_1"),
-        ("the graph's output 1", "OUTPUT_0"),
-    ]
-    assert f"SEGMENT_0_INPUT_0_CONSTANT_OFFSET {places['read']['offset']:#04x}u" in header
+    assert roles == [("the graph's input 0", "INPUT_0"), ("the graph's output 1", "OUTPUT_0")]
 
 
 def test_the_manuals_c_compiles_whatever_the_names(cli, small):
@@ -113,12 +108,12 @@ def test_the_manuals_c_compiles_whatever_the_names(cli, small):
     compile_c("manual.c")
 
 
-def test_weights_that_arrive_at_run_time_are_refused():
+def test_weights_that_arrive_at_run_time_need_no_host_step():
     builder = GraphBuilder("product")
     operands = (builder.input(name, (1, 4, 4), np.int8) for name in "ab")
     graph = builder.finish([builder.add("scores", operators.IntMatMul(), *operands)])
-    with pytest.raises(InputError, match=r"scores.*'b' must be packed"):
-        export.program_files(graph, driver.compile_graph(graph, SMALL, SRAM))
+    files = export.program_files(graph, driver.compile_graph(graph, SMALL, SRAM))
+    assert [x["placement"] for x in json.loads(files["manifest.json"])["steps"]] == ["accelerator"]
 
 
 def test_bad_usage_leaves_earlier_files_whole(cli, small):

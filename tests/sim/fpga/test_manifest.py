@@ -1,6 +1,6 @@
 """The parameters of host steps, which users' programs read by name."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -38,6 +38,7 @@ def parameters(operator, *types):
     builder = GraphBuilder("one")
     inputs = [builder.input(f"x{index}", (1,), dtype) for index, dtype in enumerate(types)]
     graph = builder.finish([builder.add("step", operator, *inputs)])
+    graph = replace(graph, nodes=(replace(*graph.nodes, on_host=True),))
     manifest, arrays = describe(graph, driver.compile_graph(graph, DEFAULT, SRAM), [])
     return manifest["steps"][0]["parameters"], arrays
 

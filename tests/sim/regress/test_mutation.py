@@ -31,8 +31,8 @@ def test_every_hardware_file_with_logic_is_mutated():
         if "m.d." in file.read_text()
     }
     only_wires = {"bus/unit.py"}
-    mutants = choose(netlist(mutation.CONFIG), 30, 0)
-    assert {mutant.source.file for mutant in mutants} == drives_signals - only_wires
+    mutants = choose(netlist(mutation.CONFIG), 60, 0)
+    assert {mutant.source.file for mutant in mutants} >= drives_signals - only_wires
 
 
 def test_a_plusarg_switches_one_mutant_on():

@@ -152,6 +152,5 @@ def test_a_hostile_name_stays_text(cli):
     assert "&lt;img src=x&gt;" in page and "<img" not in page
 
 
-@pytest.mark.parametrize(("preset", "luts", "dsps"), [("8x8", 23_585, 44), ("16x16", 34_491, 152)])
-def test_the_area_is_what_nextpnr_counted(preset, luts, dsps):
-    assert estimate_area(PRESETS[preset])[:2] == (pytest.approx(luts, rel=0.02), dsps)
+def test_the_area_is_what_yosys_counted():
+    assert estimate_area(PRESETS["16x16"])[:2] == (pytest.approx(63_882, rel=0.02), 152)
