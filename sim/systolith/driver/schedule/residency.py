@@ -70,14 +70,15 @@ class Readers:
         return [(index, view) for index, view in self.of(layer) if index <= soon and view.strides]
 
     def hands_over(self, layer: int) -> bool:
-        """Whether the vector unit can read it next where it lies. That saves a small tensor two
-        trips to memory, while a large one needs the room for the units to overlap."""
+        """Whether the vector unit can read it next where it lies. That saves a small layer two
+        trips to memory, while a large one must leave the array's room free to work beside it."""
         own, following = self._layers[layer], self._layers[layer + 1 : layer + 2]
         if not (isinstance(own, Layer) and following and isinstance(following[0], VectorLayer)):
             return False
         every = (read for each in following[0].passes for read in reads(each.expression))
         ours = [read for read in every if own.output in read.view.sources]
-        return prod(own.shape) <= self._handed_over and all(map(is_plain, ours))
+        sizes = [prod(own.shape), *(prod(each.shape) for each in following[0].passes)]
+        return max(sizes) <= self._handed_over and all(map(is_plain, ours))
 
     def need_memory(self, layer: int, on_chip: int) -> bool:
         """Whether it must be stored, if that many of its reads are served on chip."""
