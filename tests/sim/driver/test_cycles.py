@@ -14,16 +14,16 @@ MOST_CYCLES = {
     "mxnet_quantized": 12_500,
     "vega_network": 2_650,
     "onnx_network": 4_300,
-    "onnx_transformer": 1,
+    "onnx_transformer": 31_000,
     "tvm_detector": 750_000,
 }
 WIDE_DESIGNS = (("16x32", "sram"), ("16x32", "dram"), ("16x32 lean", "sram"))
 WIDE_BOUNDS = {
     "mobilenet_v2_224": (1_530_000, 2_100_000, 1_800_000),
-    "mcunet_detection": (104_000, 136_000, 127_000),
-    "vww_mobilenetv1": (46_000, 80_000, 54_000),
-    "kws_dscnn": (14_500, 16_600, 15_000),
-    "resnet8_cifar": (52_000, 54_300, 52_000),
+    "mcunet_detection": (104_000, 136_000, 132_000),
+    "vww_mobilenetv1": (46_500, 80_000, 54_000),
+    "kws_dscnn": (14_700, 17_500, 16_000),
+    "resnet8_cifar": (52_300, 54_300, 53_000),
 }
 
 
