@@ -19,6 +19,7 @@ from systolith.runs.outcome import Outcome
 from systolith.runs.runner import Result, run_workload
 from systolith.runs.single_layer import layer_graph
 from systolith.runs.workload import Workload, prepare
+from systolith.workers import Workers
 from systolith_hw.config import Config
 from systolith_model.errors import blame, require
 from systolith_model.language import names_language_model, require_language_packages
@@ -100,11 +101,19 @@ def run_layer(
 
 
 def evaluate(
-    graph: FilePath, data: Data, *, confirm: int = 0, context: int | None = None, **options: Any
+    graph: FilePath,
+    data: Data,
+    *,
+    confirm: int = 0,
+    context: int | None = None,
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+    **options: Any,
 ) -> Result:
     """Measure accuracy or error on `data`, and check its first `confirm` samples on the RTL.
 
     A language model gets the perplexity of a text file, whose samples have `context` tokens.
+    `jobs` processes share the samples, or with None one for each core, or else a Dask cluster.
     """
     chosen = _checked(options, graph, data)
     require(chosen.backend != "estimate", "--backend estimate computes no values to evaluate")
@@ -112,12 +121,20 @@ def evaluate(
     require(confirm >= 0, f"--confirm must be 0 or more, not {confirm}")
     require(not confirm or chosen.uses_rtl, "--confirm needs --backend verilator or icarus")
     require(chosen.input is None, "the inputs of an evaluation come from --data, not --input")
+    workers = Workers(parse_number("--jobs", jobs, int), scheduler)
+    require(workers.jobs is None or workers.jobs > 0, f"--jobs must be 1 or more, not {jobs}")
+    if scheduler is not None:
+        require(confirm, "--scheduler needs --confirm, whose samples the cluster simulates")
+        require(
+            not chosen.waves and chosen.stalls is None,
+            "waves and --stalls need one simulation of all samples, so leave out --scheduler",
+        )
     if names_language_model(graph):
         require_language_packages()
         from systolith.generation import perplexity
 
         context = parse_number("--context", context, int)
-        return perplexity.evaluate(graph, data, context, confirm, chosen)
+        return perplexity.evaluate(graph, data, context, confirm, chosen, workers)
     require(context is None, "--context is for a language model")
     hardware = choose_hardware(chosen)
     given = inputs.load(data, "--data")
@@ -140,7 +157,7 @@ def evaluate(
                     f"{x} does nothing without --confirm" for x in idle if idle[x]
                 ]
 
-        return run_workload(workload, dataset.batches(confirm), add_accuracy)
+        return run_workload(workload, dataset.batches(confirm), add_accuracy, workers)
 
 
 def inspect(graph: FilePath, *, commands: bool = False, width: int = 120, **options: Any) -> str:

@@ -10,17 +10,32 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from systolith.errors import InputError, ToolError
+from systolith.errors import HardwareError, InputError, ToolError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _UNWIND_SECONDS = 10
+
+
+class Workers(NamedTuple):
+    """The arguments of `run_tasks`."""
+
+    jobs: int | None = None
+    scheduler: str | None = None
+
+    def are_used_for(self, tasks: int) -> bool:
+        """Whether that many tasks run anywhere but in this process."""
+        return self.scheduler is not None or min(self.jobs or cores(), tasks) > 1
+
+
+ONE_PROCESS = Workers(1)
 
 
 def run_tasks(
@@ -45,6 +60,29 @@ def run_tasks(
     if count <= 1:
         return ((task, function(task)) for task in tasks)
     return _on_cores(function, tasks, count)
+
+
+def run_in_order(
+    function: Callable[[Task], Result], tasks: Sequence[Task], workers: Workers
+) -> Generator[Result, None, None]:
+    """As `run_tasks`, but each result, and each error that a user is to read, waits its turn."""
+    attempt, numbered = partial(_attempt, function), list(enumerate(tasks))
+    finished = run_tasks(attempt, numbered, workers=workers.jobs, scheduler=workers.scheduler)
+    early: dict[int, Result | Exception] = {}
+    with closing(finished):
+        for turn in range(len(tasks)):
+            while turn not in early:
+                (number, _), early[number] = next(finished)
+            if isinstance(result := early.pop(turn), Exception):
+                raise result
+            yield result
+
+
+def _attempt(function: Callable[[Task], Result], numbered: tuple[int, Task]) -> Result | Exception:
+    try:
+        return function(numbered[1])
+    except (HardwareError, InputError, ToolError) as error:
+        return error
 
 
 def cores() -> int:

@@ -7,10 +7,10 @@ import click
 
 import systolith
 from systolith.cli import output
-from systolith.cli.options import RUN, takes
+from systolith.cli.options import RUN, WORKERS, takes
 
 
-@takes(*RUN)
+@takes(*RUN, *WORKERS)
 @click.command("eval")
 @click.argument("graph")
 @click.option(

@@ -62,7 +62,7 @@ def command(
     from systolith import sweep
     from systolith.runs.hardware import choose_hardware
     from systolith.sweep import space, tables
-    from systolith.sweep.points import Workers
+    from systolith.workers import Workers
 
     buffers = {name: given.pop(name) for name in space.BUFFERS}
     base = (

@@ -39,7 +39,7 @@ def open_backend(phases: Sequence[Phase], waves: Path | None) -> Iterator[Backen
     elif options.uses_rtl:
         image = Image(phases)
         window = choose_window(options, image.until_first_token())
-        design = rtl.choose_design(phases[0].workload)
+        design = rtl.choose_design(options, phases[0].workload.hardware.config)
         with rtl.open_bench(phases[0].workload, design, image.size, waves, window) as bench:
             yield Simulated(image, bench)
     else:

@@ -1,14 +1,16 @@
 """Judges a language model, as its file defines it and as the hardware runs it, on a text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from systolith.generation.backends import Computed, open_backend
-from systolith.generation.phases import PREFILL, Plan, prepare
+from systolith.generation.backends import Computed
+from systolith.generation.image import Image
+from systolith.generation.phases import PREFILL, Phase, Plan, prepare
 from systolith.generation.report import Tally
 from systolith.generation.request import check_options
 from systolith.generation.results import saving
@@ -16,8 +18,12 @@ from systolith.options import Data, FilePath, Options
 from systolith.progress import show_progress
 from systolith.report.schema import Accuracy
 from systolith.runs.hardware import choose_hardware
-from systolith.runs.rtl import finish_waves
+from systolith.runs.outcome import Outcome
+from systolith.runs.rtl import choose_design, finish_waves
 from systolith.runs.runner import Result
+from systolith.runs.shares import simulate_apart
+from systolith.runs.waves import choose_window
+from systolith.workers import Workers
 from systolith_model.errors import InputError, blame, require
 from systolith_model.files import read_bytes
 from systolith_model.files.text import decode
@@ -31,7 +37,12 @@ _LARGEST_LOGARITHM = 700
 
 
 def evaluate(
-    name: FilePath, data: Data, context: int | None, confirm: int, options: Options
+    name: FilePath,
+    data: Data,
+    context: int | None,
+    confirm: int,
+    options: Options,
+    workers: Workers,
 ) -> Result:
     """The text is cut into pieces of `context` tokens, each of which starts with an empty cache."""
     check_options(options)
@@ -51,25 +62,43 @@ def evaluate(
         (reference,) = prepare(model, plans, replace(options, backend="reference"), hardware)
 
         tally, scores = Tally([phase]), []
+        padded = [[*piece[:-1], *[0] * (rows + 1 - len(piece))] for piece in pieces]
         with saving(options) as results:
             with (
-                open_backend([phase], results.waves) as backend,
+                closing(_confirm(phase, padded[:confirm], results.waves, workers)) as confirmed,
                 show_progress("Evaluating", len(pieces), "pieces", enabled=options.progress) as bar,
             ):
-                for number, piece in enumerate(pieces):
-                    tokens = [*piece[:-1], *[0] * (rows + 1 - len(piece))]
-                    counted = number < max(confirm, 1) and not tally.mismatch
-                    outcome = (backend if counted else Computed()).run(phase, 0, tokens, _ignore)
-                    if counted:
+                for number, (piece, tokens) in enumerate(zip(pieces, padded, strict=True)):
+                    simulated = next(confirmed, None)
+                    outcome = simulated or Computed().run(phase, 0, tokens, _ignore)
+                    if simulated or not number:
                         tally.add(phase, 0, outcome)
                     expected = Computed().run(reference, 0, tokens, _ignore)
                     scores.append(_scores(outcome.outputs[0], expected.outputs[0], piece[1:]))
                     bar(number + 1)
+                next(confirmed, None)  # The simulation ends, and leaves its waves.
             report = tally.report()
             report["warnings"] += finish_waves(results.waves)
             report["accuracy"] = _accuracy(np.concatenate(scores, axis=1), confirm)
             results.write(report, {}, tally.timeline)
     return Result(report, (), {})
+
+
+def _confirm(
+    phase: Phase, pieces: Sequence[Sequence[int]], waves: Path | None, workers: Workers
+) -> Generator[Outcome, None, None]:
+    """A piece is one run, which reads no cache."""
+    if not pieces:
+        return
+    image, workload, decoder = Image([phase]), phase.workload, phase.decoder
+    window = choose_window(workload.options, image.until_first_token())
+    design = choose_design(workload.options, workload.hardware.config)
+    program, inputs = image.programs[phase].at(0).program, [decoder.inputs(x, 0) for x in pieces]
+    with closing(
+        simulate_apart(workload, design, program, inputs, workers, _ignore, waves, window)
+    ) as runs:
+        for outcome in runs:
+            yield replace(outcome, outputs=(outcome.tensors[decoder.graph.outputs[0]],))
 
 
 def _ignore(spent: int) -> None:

@@ -1,24 +1,24 @@
 """Runs a workload on the RTL, and checks every layer in that same run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from systolith import cosim, driver
 from systolith.check import Checker, Golden
 from systolith.check.responses import hasty_store
+from systolith.cosim import build
 from systolith.cosim.waves import write_layout
 from systolith.driver.program import Program
 from systolith.errors import HardwareError
-from systolith.progress import Advance, show_progress
+from systolith.options import Options
+from systolith.progress import Advance
 from systolith.report import timeline
 from systolith.report.schema import Checked
 from systolith.runs.outcome import Outcome
 from systolith.runs.own_design import check_configuration, load_design
-from systolith.runs.sequence import Steps
-from systolith.runs.waves import choose_window, option_round
+from systolith.runs.waves import option_round
 from systolith.runs.workload import Workload
 from systolith_hw.config import Config
 from systolith_hw.isa import Unit
@@ -39,30 +39,15 @@ def design(config: Config) -> str:
     return cosim.generate_verilog(config)
 
 
-def choose_design(workload: Workload) -> cosim.Design:
-    options, config = workload.options, workload.hardware.config
+def choose_design(options: Options, config: Config) -> cosim.Design:
     files = options.verilog_files
     return load_design(files, config, options.backend) if files else cosim.Design.of(design(config))
 
 
-def run(
-    workload: Workload, program: Program, batches: Sequence[Batch], waves: Path | None
-) -> Outcome:
-    """Checks every batch, or else every step of the workload. The cycles are the first one's."""
-    window, verilog = choose_window(workload.options, program), choose_design(workload)
-    steps = workload.steps(batches)
-    outcome = _simulate(workload, verilog, program, steps, "Simulating", waves, window)
-    if workload.options.dump:
-        unfused, mismatch = workload.compile(observe=True, fuse=False), outcome.mismatch
-        first = workload.steps(batches[:1] or [workload.inputs])
-        dump = _simulate(workload, verilog, unfused, first, "Saving every tensor")
-        if dump.mismatch and not mismatch:
-            mismatch = dump.mismatch
-            mismatch["message"] += " (in the second run, without fusion, that --dump makes)"
-            mismatch.pop("waves", None)
-        tensors = {**dump.tensors, **outcome.tensors}
-        outcome = replace(outcome, tensors=tensors, match=mismatch is None, mismatch=mismatch)
-    return replace(outcome, warnings=[*outcome.warnings, *finish_waves(waves)])
+def build_simulator(options: Options, verilog: cosim.Design) -> None:
+    """Into the cache, where the workers of this machine then find it."""
+    make = build.build_verilator if options.backend == "verilator" else build.build_icarus
+    make(cosim.find_tool(options.backend), verilog, waves=options.waves)
 
 
 def finish_waves(waves: Path | None) -> list[str]:
@@ -74,40 +59,24 @@ def finish_waves(waves: Path | None) -> list[str]:
     return []
 
 
-def _simulate(
+def simulate(
     workload: Workload,
     verilog: cosim.Design,
     program: Program,
-    steps: Steps,
-    title: str,
+    batches: Iterable[Batch],
+    show: Advance = lambda cycles: None,
     waves: Path | None = None,
     window: cosim.WaveSpan | None = None,
-) -> Outcome:
-    """Stops at the first batch that is wrong."""
-    cycles = len(steps) * sum(segment.priced_cycles for segment in program.segments)
-    first, values = None, 0
-    with (
-        open_bench(workload, verilog, program.memory_bytes, waves, window) as bench,
-        show_progress(title, cycles, "cycles", enabled=workload.options.progress) as show,
-    ):
-        for number, batch in enumerate(steps):
+) -> Generator[Outcome, None, None]:
+    """Runs the batches in one simulation, until one is wrong. `show` is told the cycles so far."""
+    with open_bench(workload, verilog, program.memory_bytes, waves, window) as bench:
+        for batch in batches:
             golden = Golden(workload.quantized, workload.graph, program, batch)
-            last = bench.run(program, golden, batch, lambda _: show(bench.device.cycles))
-            steps.record(last.tensors)
-            first, values = first or last, values + last.checked["values"]
-            if last.mismatch:
-                if len(steps) > 1:
-                    last.mismatch["message"] += f" (in run {number} of the data, counted from 0)"
+            yield (
+                outcome := bench.run(program, golden, batch, lambda _: show(bench.device.cycles))
+            )
+            if outcome.mismatch:
                 break
-    assert first is not None
-    return replace(
-        last,
-        tensors=first.tensors,
-        outputs=steps.outputs,
-        turns=first.turns,
-        commands=first.commands,
-        checked=Checked(layers=last.checked["layers"], values=values),
-    )
 
 
 class Bench:

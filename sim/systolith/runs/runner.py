@@ -15,6 +15,7 @@ from systolith.report.schema import Report
 from systolith.runs.dump import describe_dump, dumped_tensors
 from systolith.runs.outcome import Outcome
 from systolith.runs.workload import Workload
+from systolith.workers import ONE_PROCESS, Workers
 from systolith_model.formats import write_tflite
 from systolith_model.graph import Array
 from systolith_model.quantize import layer_errors
@@ -49,6 +50,7 @@ def run_workload(
     workload: Workload,
     batches: Sequence[Mapping[str, Array]] | None = None,
     amend: Callable[[Report], None] | None = None,
+    workers: Workers = ONE_PROCESS,
 ) -> Result:
     """Simulates `batches` in place of the workload's input; with none, cycles are estimated.
     `amend` may add to the report before it is saved."""
@@ -57,7 +59,7 @@ def run_workload(
         if options.save_tflite is not None:
             _save_model(workload, Path(options.save_tflite))
         waves = staging / files.WAVES if staging and options.waves else None
-        outcome = _run_backend(workload, batches, waves)
+        outcome = _run_backend(workload, batches, waves, workers)
         measured = workload.requantized and options.backend != "estimate"
         errors = layer_errors(workload.source, workload.graph, workload.inputs) if measured else {}
         report = build_report(workload, outcome, errors)
@@ -104,16 +106,19 @@ def staged(options: Options) -> Iterator[Path | None]:
 
 
 def _run_backend(
-    workload: Workload, batches: Sequence[Mapping[str, Array]] | None, waves: Path | None
+    workload: Workload,
+    batches: Sequence[Mapping[str, Array]] | None,
+    waves: Path | None,
+    workers: Workers,
 ) -> Outcome:
     options = workload.options
     if options.backend in ("reference", "golden"):
         return _compute(workload)
     program = workload.compile()
     if options.uses_rtl and program.segments and (batches is None or batches):
-        from systolith.runs import rtl
+        from systolith.runs import batches as simulated
 
-        return rtl.run(workload, program, batches or (), waves)
+        return simulated.run(workload, program, batches or (), waves, workers)
     turns = driver.estimate_turns(program, workload.hardware.memory)
     values = _compute(workload) if options.uses_rtl else Outcome()
     return replace(values, program=program, turns=turns)

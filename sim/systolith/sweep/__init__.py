@@ -6,9 +6,10 @@ from systolith.options import Options
 from systolith.report.folder import replacing, writing
 from systolith.report.ownership import write_index
 from systolith.sweep import page, tables
-from systolith.sweep.points import Workers, explore
+from systolith.sweep.points import explore
 from systolith.sweep.schema import Sweep
 from systolith.sweep.space import Space
+from systolith.workers import Workers
 
 PAGE = "sweep.html"
 _INDEX, _SPREADSHEET = "sweep.json", "sweep.csv"

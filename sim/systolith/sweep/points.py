@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -22,18 +22,10 @@ from systolith.runs.workload import Workload, prepare
 from systolith.sweep.area import estimate_area
 from systolith.sweep.schema import SCHEMA, Confirmation, Point, Sweep, mark_fronts
 from systolith.sweep.space import Design, Space, describe
-from systolith.workers import run_tasks
+from systolith.workers import ONE_PROCESS, Workers, run_tasks
 from systolith_model.errors import InputError, blame, require
 
 _Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True)
-class Workers:
-    """The arguments of `run_tasks`."""
-
-    count: int | None = None
-    scheduler: str | None = None
 
 
 class _Task(NamedTuple):
@@ -133,7 +125,7 @@ def _run(
 ) -> Iterator[tuple[_Task, _Result]]:
     if not tasks:
         return
-    results = run_tasks(function, tasks, workers=workers.count, scheduler=workers.scheduler)
+    results = run_tasks(function, tasks, workers=workers.jobs, scheduler=workers.scheduler)
     with (
         closing(results),
         show_progress(title, len(tasks), "points", enabled=options.progress) as show,
@@ -162,10 +154,10 @@ def _estimate(task: _Task) -> _Estimate | str:
 
 
 def _simulate(task: _Task) -> Confirmation:
-    from systolith.runs import rtl
+    from systolith.runs import batches
 
     workload = task.workload
-    outcome = rtl.run(workload, workload.compile(), [workload.inputs], None)
+    outcome = batches.run(workload, workload.compile(), [workload.inputs], None, ONE_PROCESS)
     return Confirmation(
         backend=workload.options.backend,
         cycles=sum(layer.cycles for layer in outcome.counters),
