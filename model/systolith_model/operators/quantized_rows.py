@@ -34,7 +34,7 @@ class _Exponential(Operator):
         return TensorType(_rows(inputs).shape, self.dtype)
 
     @property
-    def _logits(self) -> Array:
+    def logits(self) -> Array:
         """For each distance below a row's largest value, as Q5. One too far has the lowest."""
         counted = _EVERY_GAP <= fixed_point.input_radius(5, self.exponent)
         scaled = fixed_point.multiply(-_EVERY_GAP * counted << self.exponent, self.multiplier)
@@ -43,14 +43,14 @@ class _Exponential(Operator):
     @property
     def powers(self) -> Array:
         """The table of their exponentials, as Q0, with 0 for those that are too far."""
-        return np.asarray(fixed_point.exp(self._logits, 5) * (self._logits > -(2**31)))
+        return np.asarray(fixed_point.exp(self.logits, 5) * (self.logits > -(2**31)))
 
     def _terms(self, x: Array) -> tuple[Array, Array, Array]:
         """Each value's logit and its exponential, and the sum of those along the row, as Q12."""
         gaps = x.max(-1, keepdims=True).astype(np.int16) - x
         powers = self.powers[gaps]
         return (
-            self._logits[gaps],
+            self.logits[gaps],
             powers,
             fixed_point.shift_right(powers, 12).sum(-1, keepdims=True),
         )

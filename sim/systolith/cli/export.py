@@ -11,6 +11,7 @@ from systolith.cli.options import GRAPH, HARDWARE, INPUT, QUANTIZATION, out_opti
 from systolith.cli.synth import PRESET, with_preset
 from systolith.options import Options
 from systolith_model.errors import blame, require
+from systolith_model.language import names_language_model
 
 
 @takes(
@@ -18,28 +19,37 @@ from systolith_model.errors import blame, require
 )
 @click.command("export")
 @click.argument("graph", required=False)
-def command(graph: str | None, out: Path, preset: str | None, **given: Any) -> None:
+@click.option(
+    "--context", type=int, metavar="N", help="The most tokens of a language model's text."
+)
+def command(
+    graph: str | None, context: int | None, out: Path, preset: str | None, **given: Any
+) -> None:
     """Write the Verilog, a C header of its registers, and a C runtime.
 
-    With GRAPH, also write its compiled program and a manifest.
+    With GRAPH, also write its program, and C that runs it from input to output. GRAPH may be a
+    language model, whose step is from a token to the logits of the next.
     """
     from systolith import export
     from systolith.api import workload_for
     from systolith.runs.hardware import choose_hardware
 
-    options, files = with_preset(Options(**given), preset), {}
+    options, files = with_preset(Options(**given), preset), dict[str, bytes]()
+    is_language = names_language_model(graph)
+    require(is_language or context is None, "--context is for a language model")
     if graph is None:
         for option in (*GRAPH, *INPUT, *QUANTIZATION):
             source = click.get_current_context().get_parameter_source(str(option.name))
             require(source is ParameterSource.DEFAULT, f"{option.opts[0]} needs a GRAPH")
     else:
         export.check_folder(out, options.reads(graph))
-        workload = workload_for(graph, options)
-        # The input leaves a mark on the program only by way of quantization.
-        assumptions = workload.assumptions if workload.requantized else workload.graph.assumptions
-        with blame(file=graph):
-            files = export.program_files(workload.graph, workload.compile(), assumptions)
-        output.warn([*workload.warnings, *assumptions])
+        if is_language:
+            files, warnings = export.language_files(graph, context, options)
+        else:
+            workload = workload_for(graph, options)
+            with blame(file=graph):
+                files, warnings = export.model_files(workload)
+        output.warn(warnings)
     files = export.hardware_files(choose_hardware(options).config) | files
     export.write(out, files, options.reads(graph))
     output.say(*(str(out / name) for name in (*files, export.INDEX)))

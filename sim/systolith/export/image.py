@@ -30,3 +30,7 @@ def encode(program: Program) -> bytes:
         words += [address, len(data)]
     body = b"".join([struct.pack(f"<{len(words)}I", *words), *(data for _, data in blocks)])
     return struct.pack("<4sII", MAGIC, VERSION, crc32(body)) + body
+
+
+def checksum_of(file: bytes) -> int:
+    return int.from_bytes(file[8:12], "little")

@@ -35,7 +35,7 @@ def describe(graph: Graph, program: Program, assumptions: Sequence[str]) -> tupl
             return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
         if isinstance(value, Mapping):
             return {name: plain(item) for name, item in value.items()}
-        if isinstance(value, tuple | list):
+        if isinstance(value, tuple | list | range):
             return [plain(item) for item in value]
         if isinstance(value, Enum):
             return value.name.lower()

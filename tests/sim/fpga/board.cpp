@@ -32,7 +32,7 @@ struct Board {
 
     // The memory serves one burst at a time in each direction.
     void tick() {
-        if (++cycles > 10'000'000) fail("the accelerator hangs");
+        if (++cycles > 100'000'000) fail("the accelerator hangs");
         top.m_axi_arready = !read_beats;
         top.m_axi_rvalid = read_beats != 0;
         top.m_axi_rlast = read_beats == 1;

@@ -1,49 +1,27 @@
 import json
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from systolith import cosim, driver, export
-from systolith.api import workload_for
-from systolith.device import SRAM
+from systolith import export
 from systolith.errors import InputError
 from systolith.export import design
 from systolith.options import Options
 from systolith.regress.configs import DEFAULT, OBLONG, SMALL
-from systolith.regress.graphs import random_inputs
 from systolith.runs.hardware import choose_hardware
 from systolith_hw.registers import REGISTERS, checksum
 from systolith_model import operators
 from systolith_model.builder import GraphBuilder
-from systolith_model.execute import execute
+from tests.sim.fpga.building import HERE, compile_c, files_of, verilator
 from tests.sim.graph_files import HOSTILE, chain, classifier, contents
-
-HERE = Path(__file__).parent
-STRICT_C = ("-x", "c", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")
 
 
 @pytest.fixture
 def small(cli):
     Path("small.toml").write_text(design.toml(SMALL))
     return "--config small.toml --out out"
-
-
-def run(*command):
-    tool = cosim.find_tool("verilator")
-    done = subprocess.run(command, env=tool.environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def verilator(*arguments):
-    run(cosim.find_tool("verilator").program("verilator"), *arguments)
-
-
-def compile_c(source):
-    run(*cosim.find_tool("verilator").compiler, *STRICT_C, "-Iout", "-c", source)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +65,7 @@ def test_a_constant_is_in_the_program_unless_the_host_needs_it():
     read, returned = (builder.constant(name, value) for name, value in constants.items())
     joined = builder.add("joined", operators.Concat(3), read, given)
     graph = builder.finish([returned, builder.add("clamped", operators.Clamp(0, 9), joined)])
-    files = export.program_files(graph, driver.compile_graph(graph, SMALL, SRAM))
+    files = files_of(graph)
     places = json.loads(files["manifest.json"])["constants"]
     assert list(places) == ["returned"] and data.tobytes() in files["program.bin"]
     place = places["returned"]
@@ -103,16 +81,17 @@ def test_the_manuals_c_compiles_whatever_the_names(cli, small):
     assert cli("export", chain(names=HOSTILE), small).status == 0
     assert json.loads(Path("out/manifest.json").read_text())["steps"][0]["layers"] == list(HOSTILE)
     assert "up" not in Path("out/systolith_program.h").read_text().split("*/", 1)[1]
-    manual = (HERE.parents[2] / "docs" / "fpga.md").read_text()
-    Path("manual.c").write_text(re.findall(r"```c\n(.*?)```", manual, re.DOTALL)[0])
-    compile_c("manual.c")
+    manual = (HERE.parents[2] / "docs" / "export.md").read_text()
+    for example in re.findall(r"```c\n(.*?)```", manual, re.DOTALL):
+        Path("manual.c").write_text(example)
+        compile_c("manual.c")
 
 
 def test_weights_that_arrive_at_run_time_need_no_host_step():
     builder = GraphBuilder("product")
     operands = (builder.input(name, (1, 4, 4), np.int8) for name in "ab")
     graph = builder.finish([builder.add("scores", operators.IntMatMul(), *operands)])
-    files = export.program_files(graph, driver.compile_graph(graph, SMALL, SRAM))
+    files = files_of(graph)
     assert [x["placement"] for x in json.loads(files["manifest.json"])["steps"]] == ["accelerator"]
 
 
@@ -140,33 +119,3 @@ def test_an_earlier_program_goes_and_the_users_files_stay(cli, small):
     assert json.loads(Path("out/manifest.json").read_text())["assumptions"] == []
     assert cli("export", small).status == 0
     assert set(contents("out")) == {*export.hardware_files(SMALL), "export.json"}
-
-
-@pytest.mark.slow
-def test_c_drives_the_verilated_design(cli, small):
-    graph_file = chain(size=5, channels=6)
-    assert cli("export", graph_file, "--array 4x4 --out other").status == 0
-    assert cli("export", graph_file, small).status == 0
-    for source in ("out/systolith.c", HERE / "host.c"):
-        compile_c(source)
-    verilator(
-        *("--cc", "--exe", "--build", "-o", "host", "--top-module", "systolith", "out/systolith.v"),
-        *("-CFLAGS", "-I../out", "-MAKEFLAGS", "OPT_FAST=-O0", "-MAKEFLAGS", "OPT_GLOBAL=-O0"),
-        *(HERE / "board.cpp", *map(os.path.abspath, ("host.o", "systolith.o"))),
-    )
-    graph, rng = workload_for(graph_file, Options(config=SMALL)).graph, np.random.default_rng(0)
-    samples = [random_inputs(graph, rng) for _ in range(3)]
-    inputs = b"".join(sample["image"].tobytes() for sample in samples)
-    expected = b"".join(execute(graph, sample)[graph.outputs[0]].tobytes() for sample in samples)
-
-    def host(*arguments):
-        done = subprocess.run(["obj_dir/host", *arguments], input=inputs, capture_output=True)
-        return done.returncode, done.stdout or done.stderr.decode()
-
-    for base in ("0", "0x80003000"):
-        assert host("out/program.bin", base) == (0, expected)
-    assert host("other/program.bin", "0") == (
-        1,
-        "the program needs another hardware configuration\n",
-    )
-    assert host("out/program.bin", "0", "abort") == (1, "the accelerator stopped with a fault\n")

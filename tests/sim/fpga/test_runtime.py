@@ -1,54 +1,36 @@
-"""What the C runtime refuses, against registers that are only a dictionary."""
+"""The C runtime against registers that are only a dictionary, and a model of a cache."""
 
 import ctypes
 import struct
-import subprocess
-from ctypes import CFUNCTYPE, byref, c_size_t, c_uint32, c_void_p
-from importlib.resources import files
+from ctypes import byref, c_size_t
 from zlib import crc32
 
 import pytest
 
-from systolith import cosim
 from systolith.driver.program import Program, Segment
-from systolith.export import design, image
+from systolith.export import image
 from systolith.regress.configs import OBLONG, SMALL
 from systolith_hw.registers import IDENTITY, REGISTERS, Control, Status, checksum
+from tests.sim.fpga.building import HERE, Device, Read, Write, load_library
 
-Read = CFUNCTYPE(c_uint32, c_void_p, c_uint32)
-Write = CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)
 NAMES = {register.offset: name for name, register in REGISTERS.items()}
 SEGMENTS = (Segment((), (), (), (), 0, 16, 64), Segment((), (), (), (), 128, 32, 192))
 FILE = image.encode(Program(SMALL, SEGMENTS, ((0, b"first"), (250, b"second")), 256, {}))
 
 
-class Device(ctypes.Structure):
-    _fields_ = (
-        *(("context", c_void_p), ("read", Read), ("write", Write), ("memory", c_void_p)),
-        *(("bus_address", c_uint32), ("memory_bytes", c_uint32)),
-    )
-
-
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    folder, tool = tmp_path_factory.mktemp("runtime"), cosim.find_tool("verilator")
-    (folder / "systolith_registers.h").write_text(design.header(SMALL))
-    source = str(files("systolith.export") / "c" / "systolith.c")
-    command = [*tool.compiler, "-x", "c", "-shared", "-fPIC", "-I.", "-o", "runtime.so", source]
-    subprocess.run(command, cwd=folder, env=tool.environment(), check=True)
-    library = ctypes.CDLL(str(folder / "runtime.so"))
-    library.systolith_describe.restype = ctypes.c_char_p
-    return library
+    return load_library(tmp_path_factory.mktemp("runtime"), {}, HERE / "cache.c")
 
 
 class Bench:
     def __init__(self, library, base=0x4000, size=256, **registers):
-        self.library, self.written = library, {}
+        self.library, self.written = library, []
         self.registers = {"identity": IDENTITY, "configuration": checksum(SMALL), "status": 0}
         self.registers |= registers
         self.memory, self.program = (ctypes.create_string_buffer(n) for n in (256, 64))
         read = Read(lambda _, offset: self.registers[NAMES[offset]])
-        write = Write(lambda _, offset, value: self.written.update({NAMES[offset]: value}))
+        write = Write(lambda _, offset, value: self.written.append((NAMES[offset], value)))
         self.device = Device(None, read, write, ctypes.addressof(self.memory), base, size)
 
     def call(self, name, *arguments):
@@ -71,7 +53,7 @@ def test_a_program_is_loaded_and_started(library):
     assert bench.memory.raw == b"first" + bytes(245) + b"second"
     assert "no such segment" in bench.call("start", bench.program, 2)
     assert bench.call("start", bench.program, 1) == "done"
-    assert list(bench.written.items()) == [
+    assert [write for write in bench.written if write != ("control", 0)] == [
         *(("base", 0x4000), ("size", 256), ("commands", 128), ("command_bytes", 32)),
         *(("profile", 192), ("control", Control.START)),
     ]
@@ -86,7 +68,7 @@ def test_a_program_is_loaded_and_started(library):
 def test_polling_clears_the_interrupt(library, status, message):
     bench = Bench(library, status=status)
     assert message in bench.call("poll", byref(bench.device))
-    assert bench.written == ({"control": Control.ACKNOWLEDGE} if status & Status.DONE else {})
+    assert bench.written == [("control", Control.ACKNOWLEDGE)] * bool(status & Status.DONE)
 
 
 @pytest.mark.parametrize(
@@ -117,3 +99,83 @@ def test_a_valid_checksum_does_not_excuse_a_bad_count_or_address(library, word, 
     struct.pack_into("<I", file, 4 * word, value)
     struct.pack_into("<I", file, 8, crc32(file[12:]))
     assert "damaged" in Bench(library).refusal(bytes(file))
+
+
+@pytest.mark.parametrize(("address", "size"), [(257, 0), (250, 7), (2**32 - 1, 2), (1, 2**64 - 1)])
+@pytest.mark.parametrize("copy", ["read", "write"])
+def test_a_copy_stays_in_the_memory(library, copy, address, size):
+    bench = Bench(library)
+    assert bench.load() == "done"
+    assert "too small" in bench.call(copy, bench.program, address, None, c_size_t(size))
+
+
+class CachedBench(Bench):
+    """Its accelerator checks that it sees the program, and then adds 1 to each of some bytes."""
+
+    def __init__(self, library, line, *, hooks):
+        super().__init__(library)
+        self.saw_program, self.work = [], range(0)
+        self.device.write = self._write = Write(self._written)
+        self.inner, self.device = self.device, Device()
+        library.cache_open(byref(self.device), byref(self.inner), line, not hooks)
+        self.hooks = byref(ctypes.c_char.in_dll(library, "cache_hooks")) if hooks else None
+        # With hooks, these lines are still dirty at the load.
+        ctypes.memset(self.device.memory if hooks else self.memory, 7, 256)
+
+    def _written(self, _, offset, value):
+        if (NAMES[offset], value) == ("control", Control.START):
+            memory = self.memory.raw
+            self.saw_program.append(memory[:5] + memory[250:] == b"firstsecond")
+            self.memory[self.work.start : self.work.stop] = bytes(memory[x] + 1 for x in self.work)
+            self.registers["status"] = Status.DONE
+
+    def load(self, file=FILE):
+        arguments = byref(self.device), self.hooks
+        return self.call("load_cached", self.program, *arguments, file, c_size_t(len(file)))
+
+    def run(self, work):
+        self.work = work
+        assert (
+            self.call("start", self.program, 0) == self.call("poll", byref(self.device)) == "done"
+        )
+
+    def put(self, address, data):
+        assert self.call("write", self.program, address, data, c_size_t(len(data))) == "done"
+
+    def get(self, address, size):
+        found = ctypes.create_string_buffer(size)
+        assert self.call("read", self.program, address, found, c_size_t(size)) == "done"
+        return found.raw
+
+
+@pytest.mark.parametrize("hooks", [True, False])
+@pytest.mark.parametrize("line", [16, 64, 128])
+def test_a_write_back_cache_loses_nothing(library, line, hooks):
+    """What the processor writes shares lines, at both ends, with what the accelerator keeps."""
+    bench = CachedBench(library, line, hooks=hooks)
+    assert bench.load() == "done"
+    for runs in range(1, 4):
+        bench.put(70, bytes([10 * runs]) * 61)
+        bench.run(range(40, 200))
+        assert bench.get(70, 61) == bytes([10 * runs + 1]) * 61
+        bench.run(range(40, 200))
+    assert bench.get(39, 162) == bytes([7, *[13] * 30, *[32] * 61, *[13] * 69, 7])
+    assert bench.saw_program == [True] * 6
+
+
+def test_a_caller_without_hooks_may_use_the_memory_itself(library):
+    bench = CachedBench(library, 64, hooks=False)
+    assert Bench.load(bench) == "done"
+    assert "no segment" in bench.call("poll", byref(bench.device))
+    for value in (20, 30):
+        ctypes.memset(bench.device.memory + 100, value, 4)
+        bench.run(range(100, 104))
+        assert ctypes.string_at(bench.device.memory + 100, 4) == bytes([value + 1]) * 4
+    assert bench.saw_program == [True, True]
+
+
+def test_the_model_of_the_cache_hides_what_is_not_cleaned(library):
+    bench = CachedBench(library, 64, hooks=True)
+    assert Bench.load(bench) == "done"
+    bench.run(range(100, 104))
+    assert bench.saw_program == [False] and bench.get(100, 4) == bytes([7]) * 4

@@ -18,10 +18,16 @@ static uint32_t word(const uint8_t *bytes, size_t index) {
 }
 
 static uint32_t checksum(const uint8_t *bytes, const uint8_t *end) {
-    uint32_t crc = 0xFFFFFFFFu;
+    uint32_t by_nibble[16], crc = 0xFFFFFFFFu;
+    for (uint32_t nibble = 0; nibble < 16; nibble++) {
+        uint32_t rest = nibble;
+        for (int bit = 0; bit < 4; bit++) rest = rest >> 1 ^ (rest & 1 ? 0xEDB88320u : 0);
+        by_nibble[nibble] = rest;
+    }
     while (bytes < end) {
         crc ^= *bytes++;
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320u : 0);
+        crc = crc >> 4 ^ by_nibble[crc & 15];
+        crc = crc >> 4 ^ by_nibble[crc & 15];
     }
     return ~crc;
 }
@@ -32,6 +38,25 @@ static uint32_t get(const systolith_device *device, uint32_t offset) {
 
 static void set(const systolith_device *device, uint32_t offset, uint32_t value) {
     device->write(device->context, offset, value);
+}
+
+/* Commands nothing. But a device whose `write` cleans the cache does so now, before its next `read`
+   can discard what the processor has written. */
+static void publish(const systolith_device *device) { set(device, SYSTOLITH_REG_CONTROL, 0); }
+
+static void clean(const systolith_program *program, uint32_t address, size_t bytes) {
+    if (program->cache && program->cache->clean)
+        program->cache->clean(program->device->context, program->device->memory + address, bytes);
+}
+
+static void invalidate(const systolith_program *program, uint32_t address, size_t bytes) {
+    if (program->cache && program->cache->invalidate)
+        program->cache->invalidate(program->device->context, program->device->memory + address,
+                                   bytes);
+}
+
+static int holds(const systolith_program *program, uint32_t address, size_t bytes) {
+    return address <= program->memory_bytes && bytes <= program->memory_bytes - address;
 }
 
 static const uint8_t *block_entry(const uint8_t *file, size_t block) {
@@ -71,8 +96,14 @@ static systolith_result check_device(const systolith_device *device, const uint8
 
 systolith_result systolith_load(systolith_program *program, const systolith_device *device,
                                 const void *file, size_t file_bytes) {
+    return systolith_load_cached(program, device, NULL, file, file_bytes);
+}
+
+systolith_result systolith_load_cached(systolith_program *program, const systolith_device *device,
+                                       const systolith_cache *cache, const void *file,
+                                       size_t file_bytes) {
     const uint8_t *bytes = (const uint8_t *)file;
-    program->segments = 0; /* So that a program that was refused cannot be started. */
+    memset(program, 0, sizeof *program); /* So that a program that was refused cannot be run. */
     systolith_result result = check_file(bytes, file_bytes);
     if (result == SYSTOLITH_OK) result = check_device(device, bytes);
     if (result != SYSTOLITH_OK) return result;
@@ -88,12 +119,38 @@ systolith_result systolith_load(systolith_program *program, const systolith_devi
     program->segment_table = skip(bytes, HEADER_WORDS);
     program->segments = word(bytes, SEGMENTS);
     program->memory_bytes = word(bytes, MEMORY);
+    program->cache = cache;
+    program->checksum = word(bytes, CRC);
+    /* All of it, since a line that was dirty before could later fall on the accelerator's work. */
+    clean(program, 0, program->memory_bytes);
+    publish(device);
+    return SYSTOLITH_OK;
+}
+
+systolith_result systolith_write(const systolith_program *program, uint32_t address,
+                                 const void *data, size_t bytes) {
+    if (!holds(program, address, bytes)) return SYSTOLITH_BAD_MEMORY;
+    if (!bytes) return SYSTOLITH_OK;
+    /* A line at either end is written back whole, so the rest of it must not be stale. */
+    invalidate(program, address, bytes);
+    memcpy(program->device->memory + address, data, bytes);
+    clean(program, address, bytes);
+    return SYSTOLITH_OK;
+}
+
+systolith_result systolith_read(const systolith_program *program, uint32_t address, void *data,
+                                size_t bytes) {
+    if (!holds(program, address, bytes)) return SYSTOLITH_BAD_MEMORY;
+    if (!bytes) return SYSTOLITH_OK;
+    invalidate(program, address, bytes);
+    memcpy(data, program->device->memory + address, bytes);
     return SYSTOLITH_OK;
 }
 
 systolith_result systolith_start(const systolith_program *program, uint32_t segment) {
     if (segment >= program->segments) return SYSTOLITH_NO_SUCH_SEGMENT;
     const systolith_device *device = program->device;
+    publish(device);
     if (get(device, SYSTOLITH_REG_STATUS) & SYSTOLITH_STATUS_BUSY) return SYSTOLITH_BUSY;
     const uint8_t *entry = skip(program->segment_table, SEGMENT_WORDS * (size_t)segment);
     set(device, SYSTOLITH_REG_BASE, device->bus_address);
@@ -113,6 +170,16 @@ systolith_result systolith_poll(const systolith_device *device) {
     return status & SYSTOLITH_STATUS_FAILED ? SYSTOLITH_FAILED : SYSTOLITH_OK;
 }
 
+systolith_result systolith_run(const systolith_program *program, uint32_t segment,
+                               uint64_t *cycles) {
+    systolith_result result = systolith_start(program, segment);
+    if (result != SYSTOLITH_OK) return result;
+    do result = systolith_poll(program->device);
+    while (result == SYSTOLITH_BUSY);
+    *cycles += get(program->device, SYSTOLITH_REG_CYCLES);
+    return result;
+}
+
 void systolith_abort(const systolith_device *device) {
     set(device, SYSTOLITH_REG_CONTROL, SYSTOLITH_CONTROL_ABORT);
 }
@@ -129,6 +196,10 @@ const char *systolith_describe(systolith_result result) {
     case SYSTOLITH_WRONG_CONFIGURATION: return "the program needs another hardware configuration";
     case SYSTOLITH_BAD_MEMORY: return "the memory is too small, misaligned or beyond 4 GiB";
     case SYSTOLITH_NO_SUCH_SEGMENT: return "the program has no such segment";
+    case SYSTOLITH_WRONG_MODEL: return "the program is not loaded, or is another export's";
+    case SYSTOLITH_NO_CALLBACK: return "a callback of the model is not set";
+    case SYSTOLITH_BAD_INPUT: return "an index, a divisor or a position is out of range";
+    case SYSTOLITH_MISMATCH: return "an output differs from the golden model's";
     }
     return "unknown result";
 }
