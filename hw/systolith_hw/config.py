@@ -11,7 +11,8 @@ from systolith_hw.instructions import (
 )
 
 BUS_BYTES = 16
-"""One beat of the AXI4 master, and one word of a command."""
+"""One beat of the AXI4 master, and one word of a command. A narrow bus carries it in parts."""
+BUS_WIDTHS = (32, 64, 128)
 BURST_BEATS = 16
 """Bursts end at multiples of this many beats, so none crosses a 4 KiB boundary."""
 OPEN_BURSTS = 64
@@ -50,6 +51,10 @@ class Config:
     weight_bytes: int = 64 * 1024
     accumulator_bytes: int = 32 * 1024
     """The partial sums and the queue of finished sums together."""
+    bus_bits: int = 8 * BUS_BYTES
+    """The width of the AXI4 master's data."""
+    id_bits: int = 0
+    """The width of its ID ports, which it has only if this is not 0."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -60,6 +65,10 @@ class Config:
             raise ValueError(f"rows must be from 4 to 64, not {self.rows}")
         if not 4 <= self.columns <= 64 or self.columns % 2:
             raise ValueError(f"columns must be even and from 4 to 64, not {self.columns}")
+        if self.bus_bits not in BUS_WIDTHS:
+            raise ValueError(f"bus_bits must be 32, 64 or 128, not {self.bus_bits}")
+        if not 0 <= self.id_bits <= 32:
+            raise ValueError(f"id_bits must be from 0 to 32, not {self.id_bits}")
         least_weights = 2 * (TABLE_BYTES + 2 * self.record_bytes + self.tile_bytes)
         least_activations = 128 * _next_power_of_two(max(self.bank_width, self.columns))
         self._check_size("activation_bytes", least_activations, 512 * 1024)
@@ -75,6 +84,11 @@ class Config:
                 f"{name} must be a power of two from {least} to {most} "
                 f"for a {self.rows}x{self.columns} array, not {value}"
             )
+
+    @property
+    def beat_parts(self) -> int:
+        """The transfers, and so the cycles, in which the bus carries one beat."""
+        return 8 * BUS_BYTES // self.bus_bits
 
     @property
     def lanes(self) -> int:

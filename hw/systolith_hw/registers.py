@@ -1,6 +1,6 @@
 """The AXI4-Lite registers, defined once for the RTL, the driver, the docs and the C header."""
 
-from dataclasses import astuple
+import struct
 from enum import IntEnum, IntFlag
 from typing import Literal, NamedTuple
 from zlib import crc32
@@ -105,5 +105,6 @@ REGISTERS = {
 
 
 def checksum(config: Config) -> int:
-    """What the `configuration` register reads."""
-    return crc32(b"".join(value.to_bytes(4, "little") for value in astuple(config)))
+    """What the `configuration` register reads. It leaves out the bus: a program runs on any."""
+    buffers = (config.activation_bytes, config.weight_bytes, config.accumulator_bytes)
+    return crc32(struct.pack("<5I", config.rows, config.columns, *buffers))

@@ -107,6 +107,8 @@ READ = 2
 """What the AXI master adds to the memory's latency in a read."""
 WRITE = BANK_READ + 2
 """From the request for a write burst until its first beat is on the bus."""
+NARROW = 1
+"""What a bus of fewer than 128 bits adds to each of those two."""
 READ_WINDOW = 3
 """From the request for a read burst until it counts against `OPEN_READ_BEATS`."""
 

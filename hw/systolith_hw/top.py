@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from systolith_hw.buffers.activations import ActivationBuffer, retirement_signature
 from systolith_hw.bus import axi
+from systolith_hw.bus.narrow import NarrowReader, NarrowWriter
 from systolith_hw.bus.reader import Reader
 from systolith_hw.bus.writer import Writer
 from systolith_hw.config import Config
@@ -29,6 +30,7 @@ class Accelerator(Component):
     Members
     -------
     read, write : the AXI4 master.
+    ids : its IDs. Every burst has ID 0, so answers come in order and theirs are ignored.
     registers : the AXI4-Lite slave.
     irq : a level, from the end of a job until the host acknowledges it.
     events : for each unit but VECTOR, a strobe as a command starts; then one for each as a command
@@ -41,8 +43,9 @@ class Accelerator(Component):
     def __init__(self, config: Config) -> None:
         self._config = config
         super().__init__(
-            read=Out(axi.READ),
-            write=Out(axi.WRITE),
+            read=Out(axi.read_signature(config.bus_bits)),
+            write=Out(axi.write_signature(config.bus_bits)),
+            ids=Out(axi.id_signature(config.id_bits)),
             registers=In(axi.LITE),
             irq=Out(1),
             events=Out(2 * (len(Unit) - 1)),
@@ -62,8 +65,7 @@ class Accelerator(Component):
         m.submodules.core = ResetInserter(~controller.running)(core)
 
         connect(m, flipped(self.registers), controller.bus)
-        connect(m, reader.bus, flipped(self.read))
-        connect(m, writer.bus, flipped(self.write))
+        self._connect_bus(m, reader.bus, writer.bus)
         connect(m, core.command, reader.command)
         connect(m, core.weights, reader.weights)
         connect(m, core.load, reader.load)
@@ -118,3 +120,15 @@ class Accelerator(Component):
             self.busy.eq(controller.busy),
         ]
         return m
+
+    def _connect_bus(self, m: Module, read: Any, write: Any) -> None:
+        if self._config.beat_parts > 1:
+            m.submodules.narrow_reader = reader = NarrowReader(self._config.bus_bits)
+            m.submodules.narrow_writer = writer = NarrowWriter(self._config.bus_bits)
+            connect(m, read, reader.master)
+            connect(m, write, writer.master)
+            read, write = reader.bus, writer.bus
+        connect(m, read, flipped(self.read))
+        connect(m, write, flipped(self.write))
+        if self._config.id_bits:
+            m.d.comb += self.ids.arid.eq(0), self.ids.awid.eq(0)

@@ -9,7 +9,7 @@ from systolith_hw.config import Config
 from systolith_hw.simulation_rewrites import rewrite
 from systolith_hw.top import Accelerator
 
-_BUSES = {"read": "m_axi", "write": "m_axi", "registers": "s_axil"}
+_BUSES = {"read": "m_axi", "write": "m_axi", "ids": "m_axi", "registers": "s_axil"}
 _PASSES = "proc -nomux -norom; memory_collect; write_verilog -norename"
 
 

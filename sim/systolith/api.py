@@ -189,11 +189,15 @@ def setup(
     build: bool = False,
     array: ShapeOption | None = None,
     config: FilePath | Config | None = None,
+    bus_bits: int | None = None,
+    id_bits: int | None = None,
 ) -> str:
     """Find or install the simulator, and say where it is. `build` also readies the RTL in it."""
     from systolith import cosim
 
-    chosen = Options(backend=backend, array=array, config=config)
+    chosen = Options(
+        backend=backend, array=array, config=config, bus_bits=bus_bits, id_bits=id_bits
+    )
     hardware = choose_hardware(chosen)
     if not chosen.uses_rtl:
         return f"The {backend} backend needs no simulator."

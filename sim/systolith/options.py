@@ -62,6 +62,8 @@ class Options:
     backend: str = "verilator"
     array: ShapeOption | None = None
     config: "FilePath | Config | None" = None
+    bus_bits: int | None = None
+    id_bits: int | None = None
     verilog: FilePath | Sequence[FilePath] | None = ()
     memory: "str | Memory" = "sram"
     stalls: int | None = None
@@ -81,6 +83,8 @@ class Options:
         for name, kind in (
             ("seed", int),
             ("stalls", int),
+            ("bus_bits", int),
+            ("id_bits", int),
             ("clock", float),
             ("error_budget", float),
         ):

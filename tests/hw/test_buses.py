@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 from xml.etree import ElementTree
@@ -27,8 +28,10 @@ def cases(module):
 def simulate(folder, module, *, rounds=1, verilog=None, only=None):
     """For each case that ran, its failure or None. cocotb itself does not mind if none did."""
     tool, results = cosim.find_tool("icarus"), folder / "results.xml"
-    (folder / "design.v").write_text(verilog or cosim.generate_verilog(SMALL))
-    sources = [BUSES / "harness.v", TESTBENCH / "monitor.v", folder / "design.v"]
+    design = cosim.Design.of(verilog or cosim.generate_verilog(SMALL))
+    (folder / "harness.v").write_text(design.macros + (BUSES / "harness.v").read_text())
+    (folder / "design.v").write_text(design.text)
+    sources = [folder / "harness.v", TESTBENCH / "monitor.v", folder / "design.v"]
     subprocess.run(
         [tool.program("iverilog"), "-g2005", "-s", "harness", "-o", folder / "sim.vvp", *sources],
         check=True,
@@ -76,6 +79,14 @@ def test_the_register_port(registers, case):
 @pytest.mark.parametrize("case", cases("memory_cases"))
 def test_the_memory_port(memory, case):
     assert memory[case] is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bus_bits", "id_bits"), [(32, 4), (64, 0), (128, 1)])
+def test_other_buses(tmp_path, bus_bits, id_bits):
+    verilog = cosim.generate_verilog(replace(SMALL, bus_bits=bus_bits, id_bits=id_bits))
+    failures = simulate(tmp_path, "memory_cases", verilog=verilog)
+    assert failures == dict.fromkeys(cases("memory_cases"))
 
 
 @pytest.mark.slow

@@ -30,6 +30,11 @@ def test_the_default_keeps_to_its_storage_budget():
         ("weight_bytes", 2**23),
         ("accumulator_bytes", 1024),
         ("accumulator_bytes", 2**21),
+        ("bus_bits", 16),
+        ("bus_bits", 96),
+        ("bus_bits", 256),
+        ("id_bits", -1),
+        ("id_bits", 33),
     ],
 )
 def test_a_bad_value_is_named(name, value):
@@ -50,9 +55,13 @@ def test_the_sizes_of_every_array_shape_fit_together():
             assert config.record_bytes >= 9 * config.lanes
 
 
-@pytest.mark.parametrize("name", [field.name for field in fields(Config)])
+@pytest.mark.parametrize("name", [x.name for x in fields(Config) if not x.name.endswith("_bits")])
 def test_the_checksum_tells_configurations_apart(name):
     assert checksum(replace(Config(), **{name: 2 * getattr(Config(), name)})) != checksum(Config())
+
+
+def test_the_checksum_lets_a_program_run_on_any_bus():
+    assert checksum(Config(bus_bits=32, id_bits=4)) == checksum(Config())
 
 
 def test_registers_have_words_of_their_own():

@@ -25,9 +25,9 @@ IMPATIENT = {
 """A STORE counts as done at `wlast`. The interrupt still waits for memory's responses."""
 
 
-def wrapped(path="own.v", *, without=(), body="", **changes):
+def wrapped(path="own.v", *, config=SMALL, without=(), body="", **changes):
     """The path of the file. Each change is the new value of an output, or what an input reads."""
-    text = design.verilog(SMALL)
+    text = design.verilog(config)
     ports = {n: port for n, port in declared_ports(text).items() if not n.startswith(without)}
     header, wires, pins = [], [], []
     for name, (direction, width) in ports.items():

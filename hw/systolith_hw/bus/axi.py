@@ -16,18 +16,31 @@ def _channel(prefix: str, flow: wiring.Flow, **payload: int) -> dict[str, wiring
     return {**members, f"{prefix}valid": flow(1), f"{prefix}ready": flow.flip()(1)}
 
 
-READ = wiring.Signature(
-    _channel("ar", Out, addr=32, len=8, size=3, burst=2, cache=4, prot=3)
-    | _channel("r", In, data=8 * BUS_BYTES, resp=2, last=1)
-)
-"""The read half of an AXI4 master that uses one ID."""
+def read_signature(bits: int) -> wiring.Signature:
+    """The read half of an AXI4 master that uses one ID."""
+    return wiring.Signature(
+        _channel("ar", Out, addr=32, len=8, size=3, burst=2, cache=4, prot=3)
+        | _channel("r", In, data=bits, resp=2, last=1)
+    )
 
-WRITE = wiring.Signature(
-    _channel("aw", Out, addr=32, len=8, size=3, burst=2, cache=4, prot=3)
-    | _channel("w", Out, data=8 * BUS_BYTES, strb=BUS_BYTES, last=1)
-    | _channel("b", In, resp=2)
-)
-"""Its write half."""
+
+def write_signature(bits: int) -> wiring.Signature:
+    """Its write half."""
+    return wiring.Signature(
+        _channel("aw", Out, addr=32, len=8, size=3, burst=2, cache=4, prot=3)
+        | _channel("w", Out, data=bits, strb=bits // 8, last=1)
+        | _channel("b", In, resp=2)
+    )
+
+
+def id_signature(bits: int) -> wiring.Signature:
+    """Its ID signals. With 0 bits, there are none."""
+    flows = {"arid": Out, "rid": In, "awid": Out, "bid": In}
+    return wiring.Signature({name: flow(bits) for name, flow in flows.items() if bits})
+
+
+READ, WRITE = read_signature(8 * BUS_BYTES), write_signature(8 * BUS_BYTES)
+"""The master as it is inside the design, where a transfer is a whole beat."""
 
 LITE = wiring.Signature(
     _channel("aw", Out, addr=REGISTER_ADDRESS_BITS)

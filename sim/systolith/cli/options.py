@@ -98,9 +98,15 @@ QUANTIZATION = (
         help="Fold a 2x resize into the convolution after it, in a float graph.  [default: on]",
     ),
 )
+ID_BITS = _value("--id-bits", "N", "The width of its ID ports.  [default: 0, for none]", type=int)
+BUS = (
+    _value("--bus-bits", "32|64|128", "The width of the AXI4 master.  [default: 128]", type=int),
+    ID_BITS,
+)
 ARRAY = (
     _value("--array", "16x16", "Rows x columns."),
-    _value("--config", "NAME|FILE", "small, oblong, tall, default, or the hardware in TOML."),
+    _value("--config", "NAME|FILE", "small, oblong, tall, narrow, default, or a TOML file."),
+    *BUS,
 )
 HARDWARE = (
     *ARRAY,

@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import click
 
 from systolith.cli import output
-from systolith.cli.options import VERILOG, WAVES_CYCLES, WORKERS, out_option, takes
+from systolith.cli.options import BUS, VERILOG, WAVES_CYCLES, WORKERS, out_option, takes
 from systolith.cosim import SIMULATORS, Design, WaveSpan, simulate
 from systolith.cosim.waves import write_layout
 from systolith.errors import InputError
@@ -28,7 +29,7 @@ from systolith_hw.config import Config
 from systolith_model.errors import require
 
 
-@takes(VERILOG, WAVES_CYCLES, *WORKERS, out_option(output.RESULTS_FOLDER / "regress"))
+@takes(*BUS, VERILOG, WAVES_CYCLES, *WORKERS, out_option(output.RESULTS_FOLDER / "regress"))
 @click.command("regress")
 @click.option(
     "--seeds",
@@ -59,6 +60,8 @@ def command(
     backend: tuple[str, ...],
     config: tuple[str, ...],
     array: tuple[str, ...],
+    bus_bits: int | None,
+    id_bits: int | None,
     coverage: bool | None,
     replay: Path | None,
     out: Path,
@@ -72,8 +75,13 @@ def command(
     The status is 1 if any test fails or none runs. After an interruption, the same command
     goes on from where it stopped.
     """
-    configs = [choose_hardware(Options(config=name)).config for name in config]
-    configs += [choose_hardware(Options(array=shape)).config for shape in array]
+    hardware = partial(Options, bus_bits=bus_bits, id_bits=id_bits)
+    chosen = [*(hardware(config=name) for name in config), *(hardware(array=x) for x in array)]
+    require(
+        chosen or (bus_bits, id_bits) == (None, None),
+        "--bus-bits and --id-bits need the hardware to apply to: give --config or --array",
+    )
+    configs = [choose_hardware(options).config for options in chosen]
     configs, simulators = [*dict.fromkeys(configs)], tuple(dict.fromkeys(backend))
     if replay:
         return _replay(replay, configs, simulators, verilog, WaveSpan(parse_cycles(waves_cycles)))

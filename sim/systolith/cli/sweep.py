@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from systolith.cli import output
-from systolith.cli.options import ENERGY, GRAPH, INPUT, OUT, QUANTIZATION, WORKERS, takes
+from systolith.cli.options import ENERGY, GRAPH, ID_BITS, INPUT, OUT, QUANTIZATION, WORKERS, takes
 from systolith.options import RTL_BACKENDS, Options
 
 
@@ -23,6 +23,8 @@ _AXES = (
     ),
     _axis("--weight-bytes", "16K,64K", "See --activation-bytes."),
     _axis("--accumulator-bytes", "8K,32K", "See --activation-bytes."),
+    _axis("--bus-bits", "32,64,128", "The width of the AXI4 master.  [default: 128]"),
+    ID_BITS,
     _axis("--memory", "sram,dram,BYTES,LATENCY", "Bytes a cycle, and cycles.  [default: sram]"),
     _axis("--weight-bits", "4,8,auto", "[default: as in the file, and 4 for a float graph]"),
 )
@@ -47,6 +49,8 @@ _AXES = (
 def command(
     graph: str,
     array: tuple[str, ...],
+    bus_bits: tuple[str, ...],
+    id_bits: int | None,
     memory: tuple[str, ...],
     weight_bits: tuple[str, ...],
     confirm: str | None,
@@ -68,7 +72,7 @@ def command(
     base = (
         None if given["config"] is None else choose_hardware(Options(config=given["config"])).config
     )
-    points = space.plan(base, array, buffers, memory, weight_bits)
+    points = space.plan(base, array, buffers, memory, weight_bits, bus_bits, id_bits)
     # An error budget is for the points with mixed weights, and is refused if there are none.
     mixed = any(design.weight_bits == "auto" for design in points.designs)
     options = Options(**given, weight_bits="auto" if mixed else None, progress=True)

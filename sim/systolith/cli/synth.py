@@ -34,10 +34,9 @@ def with_preset(options: Options, preset: str | None) -> Options:
 @click.option("--clock", metavar="MHZ", default=50.0, help="The frequency to aim for.")
 @click.option("--speed-grade", type=click.Choice(nextpnr.SPEED_GRADES), default=6)
 @click.option("--seed", type=click.IntRange(1, 2**31 - 1), default=1, help="Of the placement.")
-def command(
-    out: Path, array: str | None, config: str | None, preset: str | None, **settings: Any
-) -> None:
+def command(out: Path, preset: str | None, **settings: Any) -> None:
     """Place and route the accelerator on a Lattice ECP5 LFE5U-85F."""
-    options = with_preset(Options(array=array, config=config, clock=settings["clock"]), preset)
+    hardware = {str(option.name): settings.pop(str(option.name)) for option in ARRAY}
+    options = with_preset(Options(**hardware, clock=settings["clock"]), preset)
     result = synth.synthesize(choose_hardware(options).config, out, **settings)
     output.say(*summary.lines(result), f"Results: {out / synth.REPORT}, and the logs beside it")

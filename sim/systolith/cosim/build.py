@@ -160,10 +160,7 @@ def source_texts(verilog: Design | str, harness: Sequence[Path]) -> dict[str, st
     files.sort(key=lambda file: file.suffix != ".vlt")  # Verilator wants these before the Verilog.
     texts = {file.name: file.read_text(encoding="utf-8") for file in files}
     design = Design.of(verilog)
-    if design.retires:
-        texts["testbench.v"] = "`define RETIREMENT_PORT\n" + texts["testbench.v"]
-    if design.has_vector_unit:
-        texts["testbench.v"] = "`define VECTOR_UNIT\n" + texts["testbench.v"]
+    texts["testbench.v"] = design.macros + texts["testbench.v"]
     return texts | {"design.v": design.text}
 
 

@@ -23,17 +23,42 @@ class Design:
     """The user's files that it was read from."""
     has_vector_unit: bool = True
     """Whether it has that unit's ports. A design without them runs only programs without VECTOR."""
+    bus_bits: int = 128
+    id_bits: int = 0
 
     @staticmethod
     def of(design: "Design | str") -> "Design":
         if isinstance(design, Design):
             return design
-        return Design(design, "retire_drain_valid" in design, (), "vector_events" in design)
+        return Design(
+            design,
+            retires="retire_drain_valid" in design,
+            has_vector_unit="vector_events" in design,
+            bus_bits=_output_bits(design, "m_axi_wdata") or Design.bus_bits,
+            id_bits=_output_bits(design, "m_axi_arid"),
+        )
+
+    @property
+    def macros(self) -> str:
+        """The lines that tell testbench.v which ports it has."""
+        values = {
+            "RETIREMENT_PORT": self.retires,
+            "VECTOR_UNIT": self.has_vector_unit,
+            "BUS_BITS": self.bus_bits,
+            "ID_BITS": self.id_bits,
+        }
+        return "".join(f"`define {name} {value:d}\n" for name, value in values.items() if value)
 
     @property
     def icarus_language(self) -> str:
         """Plain Verilog may use SystemVerilog's keywords as names."""
         return "-g2012" if any(name.lower().endswith(".sv") for name in self.files) else "-g2005"
+
+
+def _output_bits(verilog: str, port: str) -> int:
+    """Its width if it is declared as generated Verilog would declare it, and otherwise 0."""
+    found = re.search(rf"output (?:wire |reg )?(?:\[(\d+):0\] )?{port}\b", verilog)
+    return int(found[1] or 0) + 1 if found else 0
 
 
 def read_sources(paths: Sequence[Path]) -> str:

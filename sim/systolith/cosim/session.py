@@ -224,7 +224,8 @@ def simulate(
                 _deliver(Path(folder, "coverage.dat"), coverage)
 
             try:
-                log = WriteLog(Path(folder, "writes.bin"), writes) if writes else None
+                file = Path(folder, "writes.bin")
+                log = WriteLog(file, writes, verilog.bus_bits) if writes else None
                 yield (
                     simulation := Simulation(
                         link,

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from systolith_hw.config import BUS_BYTES
 from systolith_hw.isa import Unit
 from systolith_model.graph import Array
 
@@ -24,8 +23,8 @@ def record_type(width: int) -> np.dtype[np.void]:
 class WriteLog:
     """The simulator appends to the file, and stands still while it is read and emptied."""
 
-    def __init__(self, path: Path, width: int) -> None:
-        self._path, self._type = path, record_type(width)
+    def __init__(self, path: Path, width: int, bus_bits: int) -> None:
+        self._path, self._type, self._beat_bytes = path, record_type(width), bus_bits // 8
         self.clear()
 
     def clear(self) -> None:
@@ -50,8 +49,8 @@ class WriteLog:
     def _addressed(self, bursts: Array, beats: Array) -> Writes:
         lengths = bursts["mask"].astype(np.int64) + 1
         within = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
-        addresses = (np.repeat(bursts["address"] // BUS_BYTES, lengths) + within) * BUS_BYTES
-        addresses = np.concatenate([self._addresses, addresses])
+        firsts = np.repeat(bursts["address"] // self._beat_bytes, lengths)
+        addresses = np.concatenate([self._addresses, (firsts + within) * self._beat_bytes])
         beats = np.concatenate([self._beats, beats])
         count = min(len(addresses), len(beats))
         beats["address"][:count] = addresses[:count]

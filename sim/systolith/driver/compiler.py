@@ -9,6 +9,7 @@ from systolith.driver.lower import Lowered, Stage, lower
 from systolith.driver.outline import summarize_layer
 from systolith.driver.program import DENSE, Blob, Placed, Program, Segment
 from systolith.driver.schedule import schedule
+from systolith.driver.timing.cost import through_bus
 from systolith_hw import isa
 from systolith_hw.config import Config
 from systolith_hw.registers import PROFILE_RECORD_BYTES
@@ -33,6 +34,7 @@ def compile_graph(
     The image begins at `origin`. `pinned` are inputs and outputs that have places below that.
     """
     lowered, image = lower(graph, observe=observe, fuse=fuse), _Image(origin, pinned)
+    memory = through_bus(config, memory)
     steps = tuple(
         _segment(lowered, step, config, memory, image) if isinstance(step, Stage) else step
         for step in lowered.steps

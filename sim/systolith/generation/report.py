@@ -36,7 +36,8 @@ class _Runs:
         for layer in report["layers"]:
             layer["name"] = f"{self.phase.name}/{layer['name']}"
             if layer["cycles"]:
-                layer["limit"] = limit(layer, self.phase.workload.hardware.memory)
+                config, memory = self.phase.workload.hardware
+                layer["limit"] = limit(layer, memory, config.bus_bits)
         return report
 
     def spent(self, cycles: int, runs: int) -> Spent:

@@ -54,7 +54,8 @@ class Bench:
             latency = dice.small(600 if dice.chance(0.15) else 40) - 1
             memory = Memory(dice.pick({16: 8, 32: 4, 5: 2, 1: 1}), latency)
             stalls = dice.between(0, 2**16) if dice.chance(0.5) else None
-        slowness = 1 + BUS_BYTES // memory.bytes_per_cycle + memory.latency // 32
+        slowness = self.config.beat_parts + BUS_BYTES // memory.bytes_per_cycle
+        slowness += memory.latency // 32
         if work * (slowness if drawn else 1) > self._most_work:
             raise TooLong
         self.base = GUARD_BYTES * (dice.between(1, 2**18) if dice.chance(0.2) else 1)

@@ -30,9 +30,12 @@ PROBES = {
         f"bus.{channel}_stalled": ("", f"m_axi_{channel}valid && !m_axi_{channel}ready")
         for channel in ("ar", "r", "aw", "w")
     },
-    "bus.longest_read": ("", "m_axi_arvalid && m_axi_arlen == 15"),
-    "bus.longest_write": ("", "m_axi_awvalid && m_axi_awlen == 15"),
-    "bus.partial_write": ("", "m_axi_wvalid && !m_axi_wstrb[0] && !m_axi_wstrb[15]"),
+    "bus.longest_read": ("", "m_axi_arvalid && (m_axi_arlen + 1) << m_axi_arsize == 256"),
+    "bus.longest_write": ("", "m_axi_awvalid && (m_axi_awlen + 1) << m_axi_awsize == 256"),
+    "bus.partial_write": (
+        "",
+        "m_axi_wvalid && !m_axi_wstrb[0] && !m_axi_wstrb[(1 << m_axi_awsize) - 1]",
+    ),
     "bus.both_ways": ("", "m_axi_rvalid && m_axi_rready && m_axi_wvalid && m_axi_wready"),
     "bus.read_bursts_full": ("reader", "!room && !idle"),
     "bus.read_window_full": ("reader", "open_beats > 0 && !window_open"),

@@ -29,7 +29,7 @@ def build_report(workload: Workload, outcome: Outcome, errors: Mapping[str, floa
         if errors.get(layer["output"], EXACT) < EXACT:
             layer["snr_db"] = errors[layer["output"]]
         if layer["cycles"]:
-            layer["limit"] = limit(layer, memory)
+            layer["limit"] = limit(layer, memory, config.bus_bits)
     counters = sum(outcome.counters, Counters())
     macs = sum(layer["macs"] for layer in layers), sum(layer["executed_macs"] for layer in layers)
     ideal = sum(layer["utilization"] * layer["cycles"] for layer in layers)

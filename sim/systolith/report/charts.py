@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from systolith.device import BEAT_BYTES
 from systolith.report.overview import MOST_ROWS, slowest
 from systolith.report.schema import Layer, Report
 from systolith.report.timeline import Span
@@ -88,7 +87,7 @@ def roofline(report: Report) -> Roofline | None:
         return None
     config = Config(**report["hardware"])
     peaks = {bits: config.peak_macs(bits) for bits in (4, 8)}
-    bandwidth = min(report["memory"]["bytes_per_cycle"], 2 * BEAT_BYTES)
+    bandwidth = min(report["memory"]["bytes_per_cycle"], 2 * config.bus_bits // 8)
     ridge = peaks[4] / bandwidth
     across = [ridge / 10, ridge * 10, *(p.intensity for p in points if p.intensity < math.inf)]
     upward = [peaks[4] / 16, peaks[4] * 1.5, *(point.rate for point in points)]

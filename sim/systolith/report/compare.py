@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from systolith.report.files import REPORT
 from systolith.report.host import left_out
 from systolith.report.schema import CAUSES, SCHEMA
 from systolith.report.text import Row, significant, tabulate, wrap
+from systolith_hw.config import Config
 from systolith_model.errors import blame, require
 from systolith_model.files import read_bytes
 
@@ -107,6 +108,8 @@ def _run(report: Any) -> Run:
     for name in _SETTINGS:
         value = report.get(name, {})
         settings |= value if isinstance(value, dict) else {name: value}
+    if "hardware" in report:  # One that does not record its bus had the default.
+        settings |= {name: x for name, x in asdict(Config()).items() if name not in settings}
     prices = (report.get("energy") or {}).get("picojoules", {})
     settings |= {f"picojoules of {event}": price for event, price in prices.items()}
     seen: Counter[str] = Counter()

@@ -1,6 +1,6 @@
 """Says in a sentence what limits a layer, from its counters."""
 
-from systolith.device import BEAT_BYTES, Memory
+from systolith.device import Memory
 from systolith.report.schema import Layer
 
 _MOSTLY = 0.8
@@ -13,12 +13,12 @@ _WAITS = {
 }
 
 
-def limit(layer: Layer, memory: Memory) -> str:
+def limit(layer: Layer, memory: Memory, bus_bits: int) -> str:
     cycles = max(layer["cycles"], 1)
     shares = {cause: value / cycles for cause, value in layer["causes"].items()}
     computing = shares.pop("computing")
     wait = max(shares, key=lambda cause: shares[cause])
-    bus = min(_bus_cycles(layer, memory) / cycles, 1)
+    bus = min(_bus_cycles(layer, memory, bus_bits) / cycles, 1)
     # A layer loses cycles either to waiting, or to PEs that have nothing to do while it computes.
     unfilled = computing - layer["utilization"]
     if 1 - computing > max(unfilled, 1 - _MOSTLY) and bus >= _MOSTLY:
@@ -42,6 +42,6 @@ def limit(layer: Layer, memory: Memory) -> str:
     )
 
 
-def _bus_cycles(layer: Layer, memory: Memory) -> float:
+def _bus_cycles(layer: Layer, memory: Memory, bus_bits: int) -> float:
     moved, written = sum(layer["bytes"].values()), layer["bytes"]["outputs"]
-    return max(moved / memory.bytes_per_cycle, max(moved - written, written) / BEAT_BYTES)
+    return max(moved / memory.bytes_per_cycle, max(moved - written, written) / (bus_bits // 8))

@@ -4,6 +4,7 @@ from systolith.device import Memory
 from systolith.report.host import left_out
 from systolith.report.schema import Accuracy, Difference, Energy, Generation, OutputErrors, Report
 from systolith.report.text import byte_size, count, dimensions, significant
+from systolith_hw.config import Config
 from systolith_model.quantize.measure import EXACT
 
 
@@ -11,9 +12,11 @@ def heading(report: Report) -> str:
     title = f"{report['graph']} on {report['backend']}"
     if not report["cycles_from"]:
         return title
-    array = dimensions([report["hardware"]["rows"], report["hardware"]["columns"]])
+    config = Config(**report["hardware"])
+    array = dimensions([config.rows, config.columns])
+    bus = f"{config.bus_bits}-bit bus, " * (config.beat_parts > 1)
     stalls = "" if report["stalls"] is None else f", random stalls (seed {report['stalls']})"
-    return f"{title}: {array} array, {Memory(**report['memory'])} memory{stalls}"
+    return f"{title}: {array} array, {bus}{Memory(**report['memory'])} memory{stalls}"
 
 
 def findings(report: Report) -> list[str]:

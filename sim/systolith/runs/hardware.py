@@ -1,4 +1,4 @@
-"""The hardware that `--config`, `--array` and `--memory` describe."""
+"""The hardware that `--config`, `--array`, the bus's options and `--memory` describe."""
 
 import os
 import tomllib
@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from systolith.device import BEAT_BYTES, Memory
+from systolith.device import SRAM, Memory
 from systolith.errors import InputError
 from systolith.options import FilePath, Options, parse_sizes
 from systolith.regress.configs import NAMED
@@ -25,17 +25,18 @@ class Hardware(NamedTuple):
 
     @property
     def warnings(self) -> list[str]:
-        if self.memory.bytes_per_cycle <= BEAT_BYTES:
+        width = self.config.bus_bits // 8
+        if self.memory.bytes_per_cycle <= width or self.memory == SRAM:
             return []
         return [
-            f"--memory {self.memory} is faster than the bus, which carries {BEAT_BYTES} bytes a "
-            f"cycle each way: more than {BEAT_BYTES} helps only while reads and writes overlap, "
-            f"and more than {2 * BEAT_BYTES} never"
+            f"--memory {self.memory} is faster than the bus, which carries {width} bytes a "
+            f"cycle each way: more than {width} helps only while reads and writes overlap, "
+            f"and more than {2 * width} never"
         ]
 
 
 def choose_hardware(options: Options) -> Hardware:
-    """`--array` overrides the rows and columns of `--config`."""
+    """`--array`, `--bus-bits` and `--id-bits` override what `--config` says."""
     values: dict[str, Any] = {}
     origins = []
     if isinstance(options.config, Config):
@@ -48,6 +49,10 @@ def choose_hardware(options: Options) -> Hardware:
         require(len(sizes) == 2, f"--array is ROWSxCOLUMNS, such as 16x16, not {options.array!r}")
         values["rows"], values["columns"] = sizes
         origins.append("--array")
+    for name, option in (("bus_bits", "--bus-bits"), ("id_bits", "--id-bits")):
+        if (bits := getattr(options, name)) is not None:
+            values[name] = bits
+            origins.append(option)
     try:
         config = Config(**values)
     except ValueError as error:

@@ -12,9 +12,9 @@ from systolith.device import Device
 from systolith.errors import InputError
 from systolith.options import FilePath
 from systolith.regress.configs import NAMED
-from systolith_hw.config import Config
+from systolith_hw.config import BUS_WIDTHS, Config
 from systolith_hw.registers import IDENTITY, REGISTERS, checksum
-from systolith_model.errors import blame
+from systolith_model.errors import blame, require
 
 _ADVICE = "give --config the systolith.toml that was exported with it"
 
@@ -32,6 +32,7 @@ def load_design(paths: Sequence[FilePath], config: Config, simulator: str) -> co
         fixed = {name: x for name, x in expected.items() if not ports.is_retirement_port(name)}
         # A lone `busy` is just another output.
         retires = any(name.startswith("retire_") for name in expected.keys() & found.keys())
+        _check_bus(found, config)
         ports.check_ports(found, fixed)
         try:
             ports.check_ports(found, expected if retires else fixed)
@@ -39,7 +40,19 @@ def load_design(paths: Sequence[FilePath], config: Config, simulator: str) -> co
             if expected.keys() <= found.keys():
                 error.cause += f". These widths depend on the configuration: {_ADVICE}"
             raise
+    design = replace(design, bus_bits=config.bus_bits, id_bits=config.id_bits)
     return replace(design, retires=retires, has_vector_unit=has_vector_unit)
+
+
+def _check_bus(found: ports.Ports, config: Config) -> None:
+    """A design for another bus has many wrong ports, and this says what to do about them."""
+    data, strobes, ids = (found.get(f"m_axi_{x}", ("", 0))[1] for x in ("rdata", "wstrb", "rid"))
+    if data == 8 * strobes and data in BUS_WIDTHS:
+        require(
+            (data, ids) == (config.bus_bits, config.id_bits),
+            f"its bus has {data} bits of data and {ids} of ID, and this run's has "
+            f"{config.bus_bits} and {config.id_bits}: give --bus-bits {data} --id-bits {ids}",
+        )
 
 
 def check_configuration(device: Device, design: cosim.Design, config: Config) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from systolith.device import PRESETS, Memory
 from systolith.options import WEIGHT_BITS, parse_sizes
-from systolith_hw.config import Config
+from systolith_hw.config import BUS_WIDTHS, Config
 from systolith_model.errors import require
 
 BUFFERS = ("activation_bytes", "weight_bytes", "accumulator_bytes")
@@ -37,20 +37,26 @@ def plan(
     buffers: Mapping[str, Sequence[str]],
     memories: Sequence[str],
     weight_bits: Sequence[str],
+    bus_bits: Sequence[str] = (),
+    id_bits: int | None = None,
 ) -> Space:
     """Every combination. An axis without values has the one of `base`, or else a default range."""
     shapes = [_array(word) for word in _words("--array", arrays)]
     shapes = shapes or ([(base.rows, base.columns)] if base else [*DEFAULT_ARRAYS])
     sizes = _buffer_sizes(base, buffers)
+    usual = base or Config()
+    ids = usual.id_bits if id_bits is None else id_bits
+    buses = [*dict.fromkeys(map(_bus, _words("--bus-bits", bus_bits)))] or [usual.bus_bits]
     timings = list(dict.fromkeys(memory for text in memories for memory in _memories(text)))
     widths: list[str | None] = [*dict.fromkeys(map(_width, _words("--weight-bits", weight_bits)))]
     timings, widths = timings or [PRESETS["sram"]], widths or [None]
-    count = len(shapes) * len(sizes) * len(timings) * len(widths)
+    count = len(shapes) * len(sizes) * len(buses) * len(timings) * len(widths)
     require(count <= MOST_POINTS, f"a sweep has at most {MOST_POINTS:,} points, not {count:,}")
 
     configs, skipped = [], []
-    for shape, size in dict.fromkeys(product(shapes, sizes)):
+    for shape, size, bus in dict.fromkeys(product(shapes, sizes, buses)):
         values = dict(zip(("rows", "columns", *BUFFERS), (*shape, *size), strict=True))
+        values |= {"bus_bits": bus, "id_bits": ids}
         try:
             configs.append(Config(**values))
         except ValueError as error:
@@ -61,8 +67,13 @@ def plan(
 
 
 def describe(hardware: Mapping[str, int]) -> str:
-    """As `16x16, 128K/64K/32K`."""
-    return f"{hardware['rows']}x{hardware['columns']}, {describe_buffers(hardware)}"
+    """As `16x16, 128K/64K/32K`, and then the bus if it is narrow."""
+    bus = f", {hardware['bus_bits']}-bit bus" if has_narrow_bus(hardware) else ""
+    return f"{hardware['rows']}x{hardware['columns']}, {describe_buffers(hardware)}{bus}"
+
+
+def has_narrow_bus(hardware: Mapping[str, int]) -> bool:
+    return hardware["bus_bits"] < max(BUS_WIDTHS)
 
 
 def describe_buffers(hardware: Mapping[str, int]) -> str:
@@ -108,6 +119,12 @@ def _memories(text: str) -> list[Memory]:
     return [
         Memory.parse(part) for part in re.findall(r"[\s\d-]+,[\s\d-]+(?![^,])|[^,]+|^,*$", text)
     ]
+
+
+def _bus(word: str) -> int:
+    widths = [*map(str, BUS_WIDTHS)]
+    require(word in widths, f"--bus-bits takes {', '.join(widths)}, not {word!r}")
+    return int(word)
 
 
 def _width(word: str) -> str:

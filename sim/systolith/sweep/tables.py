@@ -4,14 +4,12 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields
 
 from systolith.report.host import left_out
 from systolith.report.sentences import prices
 from systolith.report.text import Row, filled_titles, printable, significant, tabulate, wrap
 from systolith.sweep.schema import SCHEMA, Point, Sweep, series
-from systolith.sweep.space import describe_buffers
-from systolith_hw.config import Config
+from systolith.sweep.space import BUFFERS, describe_buffers, has_narrow_bus
 
 LEGEND = (
     "Cycles, microjoules (uJ) and resources are estimates. "
@@ -44,15 +42,17 @@ def notes(points: Sequence[Point]) -> list[str]:
 
 
 def _by_area(points: Sequence[Point]) -> list[Row]:
-    return [_cells(point) for point in sorted(points, key=lambda point: point["area"])]
+    buses = any(has_narrow_bus(point["hardware"]) for point in points)
+    return [_cells(point, buses) for point in sorted(points, key=lambda point: point["area"])]
 
 
-def _cells(point: Point) -> dict[str, str]:
+def _cells(point: Point, buses: bool) -> dict[str, str]:
     hardware, rtl, milliseconds = point["hardware"], point["rtl"], point["milliseconds"]
     return {
         "#": str(point["number"]),
         "Array": f"{hardware['rows']}x{hardware['columns']}",
         "Buffers": describe_buffers(hardware),
+        "Bus": str(hardware["bus_bits"]) if buses else "",
         "Cycles": f"{point['cycles']:,}",
         "ms": "" if milliseconds is None else f"{milliseconds:,.3f}",
         "uJ": significant(point["energy_microjoules"]),
@@ -95,16 +95,15 @@ def render(sweep: Sweep, width: int) -> str:
 def spreadsheet(sweep: Sweep) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    hardware = [field.name for field in fields(Config)]
+    hardware, bus = ["rows", "columns", *BUFFERS], ["bus_bits", "id_bits"]
     head = ["schema", "number", *hardware, "memory", "weight_bits"]
-    writer.writerow([*head, *_COLUMNS, "rtl_cycles", "match", *_costs(sweep["points"][0])])
+    writer.writerow([*head, *_COLUMNS, "rtl_cycles", "match", *_costs(sweep["points"][0]), *bus])
     for point in sweep["points"]:
         design = [*map(point["hardware"].get, hardware), point["memory"], point["weight_bits"]]
         measured = (rtl["cycles"], rtl["match"]) if (rtl := point["rtl"]) else (None, None)
         estimated = [*map(point.get, _COLUMNS)]
-        writer.writerow(
-            [SCHEMA, point["number"], *design, *estimated, *measured, *_costs(point).values()]
-        )
+        rest = [*_costs(point).values(), *map(point["hardware"].get, bus)]
+        writer.writerow([SCHEMA, point["number"], *design, *estimated, *measured, *rest])
     return text.getvalue()
 
 

@@ -1,24 +1,30 @@
 `timescale 1ns / 1ns
 
 // The accelerator with a clock and the co-simulation's monitor. The bus models drive the rest.
+// ID_BITS is defined if the accelerator has ID ports.
 module harness;
     reg clk = 0, rst = 1;
     always #5 clk = !clk;
     wire irq, faulted;
     wire [8*64-1:0] fault;
 
-    // The models insist on IDs, which the accelerator does not have.
+`ifdef ID_BITS
+    localparam ID_BITS = `ID_BITS;
+    wire [ID_BITS-1:0] m_axi_arid, m_axi_awid;
+`else
+    localparam ID_BITS = 1;  // The models insist on IDs.
     wire m_axi_arid = 0, m_axi_awid = 0;
-    reg m_axi_rid = 0, m_axi_bid = 0;
+`endif
+    reg [ID_BITS-1:0] m_axi_rid = 0, m_axi_bid = 0;
 
     wire [31:0] m_axi_araddr, m_axi_awaddr;
     wire [7:0] m_axi_arlen, m_axi_awlen;
     wire [2:0] m_axi_arsize, m_axi_awsize;
     wire [1:0] m_axi_arburst, m_axi_awburst;
-    wire [127:0] m_axi_wdata;
-    wire [15:0] m_axi_wstrb;
+    wire [`BUS_BITS-1:0] m_axi_wdata;
+    wire [`BUS_BITS/8-1:0] m_axi_wstrb;
     wire m_axi_arvalid, m_axi_rready, m_axi_awvalid, m_axi_wlast, m_axi_wvalid, m_axi_bready;
-    reg [127:0] m_axi_rdata;
+    reg [`BUS_BITS-1:0] m_axi_rdata;
     reg [1:0] m_axi_rresp, m_axi_bresp;
     reg m_axi_arready, m_axi_rlast, m_axi_rvalid, m_axi_awready, m_axi_wready, m_axi_bvalid;
 
@@ -33,6 +39,10 @@ module harness;
     // AXI lets a payload be anything while it is not valid, so here it is X.
 `define WHILE(valid, payload) (payload ^ {$bits(payload){valid ? 1'b0 : 1'bx}})
     systolith accelerator (
+`ifdef ID_BITS
+        .m_axi_arid(m_axi_arid), .m_axi_rid(`WHILE(m_axi_rvalid, m_axi_rid)),
+        .m_axi_awid(m_axi_awid), .m_axi_bid(`WHILE(m_axi_bvalid, m_axi_bid)),
+`endif
         .clk(clk), .rst(rst), .irq(irq),
         .m_axi_araddr(m_axi_araddr), .m_axi_arlen(m_axi_arlen), .m_axi_arsize(m_axi_arsize),
         .m_axi_arburst(m_axi_arburst), .m_axi_arvalid(m_axi_arvalid), .m_axi_arready(m_axi_arready),
@@ -76,8 +86,8 @@ module harness;
         end
 
     // The memory model checks wlast by itself, and every burst is aligned.
-    testbench_monitor monitor (
-        .clk(clk), .rst(rst), .irq(irq),
+    testbench_monitor #(`BUS_BITS / 8, ID_BITS) monitor (
+        .clk(clk), .rst(rst), .irq(irq), .arid(m_axi_arid), .awid(m_axi_awid),
         .araddr(m_axi_araddr), .arlen(m_axi_arlen), .arsize(m_axi_arsize), .arburst(m_axi_arburst),
         .arvalid(m_axi_arvalid), .arready(m_axi_arready), .rready(m_axi_rready),
         .awaddr(m_axi_awaddr), .awlen(m_axi_awlen), .awsize(m_axi_awsize), .awburst(m_axi_awburst),

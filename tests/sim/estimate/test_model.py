@@ -19,10 +19,10 @@ from systolith_model.passes import lower
 SMALL = Config(rows=4, columns=4, activation_bytes=2048, weight_bytes=1024, accumulator_bytes=512)
 
 
-def estimate(commands, memory=SRAM):
+def estimate(commands, memory=SRAM, **settings):
     size = sum(16 * isa.words_of(command) for command in commands)
     segment = Segment((), (), (), tuple(commands), 0, size, 0)
-    (counters,) = driver.estimate_turns(Program(Config(), (segment,), (), 0, {}), memory)
+    (counters,) = driver.estimate_turns(Program(Config(**settings), (segment,), (), 0, {}), memory)
     return counters
 
 
@@ -87,6 +87,13 @@ def test_the_pace_of_a_long_load(memory, length, cycles_a_beat):
 def test_reads_and_writes_share_the_bandwidth(bytes_per_cycle, cycles):
     commands = [isa.Load(length=65536), isa.Store(length=65536, bank=1)]
     assert estimate(commands, Memory(bytes_per_cycle, 1)).cycles == pytest.approx(cycles, abs=60)
+
+
+@pytest.mark.parametrize(("bytes_per_cycle", "cycles"), [(4, 32768), (5, 26214), (16, 16384)])
+def test_a_narrow_bus_limits_each_direction(bytes_per_cycle, cycles):
+    commands = [isa.Load(length=65536), isa.Store(length=65536, bank=1)]
+    counters = estimate(commands, Memory(bytes_per_cycle, 1), bus_bits=32)
+    assert counters.cycles == pytest.approx(cycles, abs=80)
 
 
 def test_dependencies_hold_beyond_the_wrap_of_their_counts():

@@ -35,4 +35,4 @@ def test_the_sentence_names_the_largest_loss(causes, utilization, memory, start)
         "causes": dict(zip(CAUSES, causes, strict=True)),
         "bytes": {"weights": 300, "inputs": 40, "outputs": 20, "commands": 0},
     }
-    assert limit(layer, memory).startswith(start)
+    assert limit(layer, memory, 128).startswith(start)

@@ -1,26 +1,28 @@
-// An AXI4 memory of 16-byte beats, whose size, bandwidth and latency are set at run time.
+// An AXI4 memory with beats of BEAT bytes, whose size, bandwidth and latency are set at run time.
 //
-// Bursts wait in queues, each until the cycle in which its latency has passed. A beat costs 16
+// Bursts wait in queues, each until the cycle in which its latency has passed. A beat costs BEAT
 // of the bytes that accrue every cycle, and when both directions wait they take turns. All outputs
 // are registers, so the design's logic settles once in a cycle. The contents are in the host's
-// image file, XOR the poison byte (see image.py).
+// image file, XOR the poison byte (see image.py), which is read and written in lines of 16 bytes.
 //
 // AXI lets a read take its data at any time from its address to its answer, and a write land at
 // any time from its data to its response. Reads here are as early and writes as late as that
 // allows, which exposes a design that does not wait for a response. `late_reads` and
 // `early_writes` go to the other extreme. Neither changes the timing of the bus.
-module testbench_memory (
+module testbench_memory #(parameter BEAT = 16, ID_BITS = 1) (
     input clk, rst,
     input [31:0] size, bytes_per_cycle, latency,
     input awaits_valid,  // No ready is raised before its valid, as AXI allows.
     input stall_ar, stall_r, stall_aw, stall_w, stall_b,
     input late_reads, early_writes,
 
+    // The monitor allows one ID in each direction, so the latest is that of every answer.
+    input [ID_BITS-1:0] arid, awid, output reg [ID_BITS-1:0] rid = 0, bid = 0,
     input [31:0] araddr, input [7:0] arlen, input arvalid, output reg arready = 0,
-    output reg [127:0] rdata = 0, output reg [1:0] rresp = 0, output reg rlast = 0,
+    output reg [8*BEAT-1:0] rdata = 0, output reg [1:0] rresp = 0, output reg rlast = 0,
     output reg rvalid = 0, input rready,
     input [31:0] awaddr, input [7:0] awlen, input awvalid, output reg awready = 0,
-    input [127:0] wdata, input [15:0] wstrb, input wlast, wvalid, output reg wready = 0,
+    input [8*BEAT-1:0] wdata, input [BEAT-1:0] wstrb, input wlast, wvalid, output reg wready = 0,
     output reg [1:0] bresp = 0, output reg bvalid = 0, input bready,
 
     // The two rules that take a burst's address to check. The monitor has the others.
@@ -28,7 +30,7 @@ module testbench_memory (
 );
     localparam [1:0] OKAY = 0, DECERR = 3;
     localparam [127:0] POISON = {16{8'hA5}};
-    localparam BEAT = 16;
+    localparam [3:0] BYTE_IN_BEAT = BEAT - 1, BEAT_IN_LINE = 16 - BEAT;  // Masks of an address.
     localparam BITS = 10, DEPTH = 1 << BITS;  // The bursts in flight in each direction.
     localparam BEAT_BITS = 12, BEATS = 1 << BEAT_BITS;  // The beats that wait in each direction.
 
@@ -79,7 +81,7 @@ module testbench_memory (
     reg [BITS-1:0] read_in = 0, read_sample = 0, read_out = 0;
     reg [7:0] read_beat = 0;
 
-    reg [127:0] sampled_data[0:BEATS-1];
+    reg [8*BEAT-1:0] sampled_data[0:BEATS-1];
     reg sampled_failed[0:BEATS-1], sampled_last[0:BEATS-1];
     reg [BEAT_BITS-1:0] sampled_in = 0, sampled_out = 0;
 
@@ -91,7 +93,7 @@ module testbench_memory (
     reg [BITS-1:0] write_in = 0, write_data = 0, write_out = 0;
     reg [7:0] write_beat = 0;
 
-    // The beats that have been written, but have yet to land in the image.
+    // The beats that have been written, but have yet to land in the image, each within its line.
     reg [31:0] posted_address[0:BEATS-1];
     reg [127:0] posted_data[0:BEATS-1];
     reg [15:0] posted_strobes[0:BEATS-1];
@@ -100,8 +102,9 @@ module testbench_memory (
 
     // One beat may arrive before its address.
     reg held = 0, held_last;
-    reg [127:0] held_data, mask;
-    reg [15:0] held_strobes;
+    reg [8*BEAT-1:0] held_data;
+    reg [BEAT-1:0] held_strobes;
+    reg [127:0] mask;
     integer lane;
 
     task land_beat;
@@ -110,7 +113,7 @@ module testbench_memory (
             if (address < size) begin
                 stored = posted_data[posted_out] ^ POISON;
                 if (posted_strobes[posted_out] != 16'hFFFF) begin
-                    for (lane = 0; lane < BEAT; lane = lane + 1)
+                    for (lane = 0; lane < 16; lane = lane + 1)
                         mask[8*lane+:8] = {8{posted_strobes[posted_out][lane]}};
                     image_load(descriptor, address, stored);
                     stored = stored & ~mask | (posted_data[posted_out] ^ POISON) & mask;
@@ -124,13 +127,14 @@ module testbench_memory (
     task post_beat;
         begin
             if (posted_in + 1'b1 == posted_out) land_beat;
-            posted_address[posted_in] = {write_address[write_data][31:4] + {20'd0, write_beat}, 4'd0};
-            posted_data[posted_in] = held_data;
-            posted_strobes[posted_in] = held_strobes;
+            address = write_address[write_data] + BEAT * write_beat;
+            posted_address[posted_in] = {address[31:4], 4'd0};
+            posted_data[posted_in] = {16 / BEAT{held_data}};
+            posted_strobes[posted_in] = held_strobes << (address[3:0] & BEAT_IN_LINE);
             posted_burst[posted_in] = write_data;
             posted_in = posted_in + 1'b1;
 
-            if (write_beat == 0 && (held_strobes & ~(16'hFFFF << write_address[write_data][3:0])) != 0)
+            if (write_beat == 0 && (held_strobes & ~(16'hFFFF << (address[3:0] & BYTE_IN_BEAT))) != 0)
                 wrong_strobes <= 1;
             if (held_last != (write_beat == write_length[write_data])) wrong_last <= 1;
             if (write_beat == write_length[write_data]) begin
@@ -144,10 +148,10 @@ module testbench_memory (
 
     task sample_beat;
         begin
-            address = {read_address[read_sample][31:4] + {20'd0, read_beat}, 4'd0};
+            address = read_address[read_sample] + BEAT * read_beat;
             stored = 0;
-            if (address < size) image_load(descriptor, address, stored);
-            sampled_data[sampled_in] = stored ^ POISON;
+            if (address < size) image_load(descriptor, {address[31:4], 4'd0}, stored);
+            sampled_data[sampled_in] = (stored ^ POISON) >> 8 * (address[3:0] & BEAT_IN_LINE);
             sampled_failed[sampled_in] = address >= size;
             sampled_last[sampled_in] = read_beat == read_length[read_sample];
             sampled_in = sampled_in + 1'b1;
@@ -179,12 +183,14 @@ module testbench_memory (
         end else begin
             // Take what was transferred in the cycle that ends.
             if (arvalid && arready) begin
+                rid <= arid;
                 read_address[read_in] = araddr;
                 read_length[read_in] = arlen;
                 read_due[read_in] = now + {32'd0, latency};
                 read_in = read_in + 1'b1;
             end
             if (awvalid && awready) begin
+                bid <= awid;
                 write_address[write_in] = awaddr;
                 write_length[write_in] = awlen;
                 write_failed[write_in] = 0;

@@ -1,11 +1,12 @@
 // Checks the design against AXI's rules. `fault` holds the text of the first broken one until reset.
-module testbench_monitor (
+module testbench_monitor #(parameter BEAT = 16, ID_BITS = 1) (  // A beat has BEAT bytes.
     input clk, rst, irq,
+    input [ID_BITS-1:0] arid, awid,
     input [31:0] araddr, input [7:0] arlen, input [2:0] arsize, input [1:0] arburst,
     input arvalid, arready, rready,
     input [31:0] awaddr, input [7:0] awlen, input [2:0] awsize, input [1:0] awburst,
     input awvalid, awready, bready,
-    input [127:0] wdata, input [15:0] wstrb, input wlast, wvalid, wready,
+    input [8*BEAT-1:0] wdata, input [BEAT-1:0] wstrb, input wlast, wvalid, wready,
     input wrong_last, wrong_strobes,
 
     input lite_awready, lite_wready, lite_arready,
@@ -17,7 +18,7 @@ module testbench_monitor (
     output reg [8*64-1:0] fault = 0
 );
     localparam [1:0] INCR = 1;
-    localparam [2:0] FULL_WIDTH = 4;
+    localparam [2:0] FULL_WIDTH = $clog2(BEAT);
 
     // The messages are formatted only when they are needed, not passed around in every cycle.
 `define FAULT(condition, message) \
@@ -28,15 +29,20 @@ module testbench_monitor (
 
     reg ar_waits = 0, aw_waits = 0, w_waits = 0, r_waits = 0, b_waits = 0;
     reg [44:0] ar_before, aw_before;
-    reg [127:0] wdata_before;
-    reg [16:0] w_before;
+    reg [8*BEAT-1:0] wdata_before;
+    reg [BEAT:0] w_before;
     reg [33:0] r_before;
     reg [1:0] b_before;
     integer lane;
 
+    // AXI keeps only the bursts of one ID in order. The design relies on that order, and the
+    // memory here would hide it if the design used a second ID.
+    reg has_read = 0, has_written = 0;
+    reg [ID_BITS-1:0] read_id, write_id;
+
     always @(posedge clk)
         if (rst) begin
-            {found, ar_waits, aw_waits, w_waits, r_waits, b_waits} = 0;
+            {found, ar_waits, aw_waits, w_waits, r_waits, b_waits, has_read, has_written} = 0;
             faulted <= 0;
             fault <= 0;
         end else if (!found) begin
@@ -50,9 +56,11 @@ module testbench_monitor (
                    (text, "a read burst has X in its address or shape"))
             `FAULT(awvalid && ^{awaddr, awlen, awsize, awburst} === 1'bx,
                    (text, "a write burst has X in its address or shape"))
+            `FAULT(arvalid && ^arid === 1'bx || awvalid && ^awid === 1'bx,
+                   (text, "a burst has X in its ID"))
             `FAULT(wvalid && ^{wstrb, wlast} === 1'bx, (text, "wstrb or wlast is X"))
             if (wvalid && ^wdata === 1'bx)
-                for (lane = 0; lane < 16; lane = lane + 1)
+                for (lane = 0; lane < BEAT; lane = lane + 1)
                     `FAULT(wstrb[lane] && ^wdata[8*lane+:8] === 1'bx,
                            (text, "byte %0d of wdata is X", lane))
             `FAULT(lite_rvalid && ^{lite_rdata, lite_rresp} === 1'bx,
@@ -77,15 +85,21 @@ module testbench_monitor (
 
             if (arvalid) begin
                 `FAULT(arburst != INCR || arsize != FULL_WIDTH,
-                       (text, "the read at 0x%h is not INCR with 16-byte beats", araddr))
-                `FAULT({1'b0, araddr[11:4]} + {1'b0, arlen} > 255,
+                       (text, "the read at 0x%h is not INCR with %0d-byte beats", araddr, BEAT))
+                `FAULT(araddr[11:FULL_WIDTH] + arlen >= 4096 / BEAT,
                        (text, "the read at 0x%h crosses a 4 KiB boundary", araddr))
+                `FAULT(has_read && arid != read_id,
+                       (text, "the read at 0x%h has another ID than earlier reads", araddr))
+                {has_read, read_id} = {1'b1, arid};
             end
             if (awvalid) begin
                 `FAULT(awburst != INCR || awsize != FULL_WIDTH,
-                       (text, "the write at 0x%h is not INCR with 16-byte beats", awaddr))
-                `FAULT({1'b0, awaddr[11:4]} + {1'b0, awlen} > 255,
+                       (text, "the write at 0x%h is not INCR with %0d-byte beats", awaddr, BEAT))
+                `FAULT(awaddr[11:FULL_WIDTH] + awlen >= 4096 / BEAT,
                        (text, "the write at 0x%h crosses a 4 KiB boundary", awaddr))
+                `FAULT(has_written && awid != write_id,
+                       (text, "the write at 0x%h has another ID than earlier writes", awaddr))
+                {has_written, write_id} = {1'b1, awid};
             end
             `FAULT(wrong_last, (text, "wlast does not mark the last beat of a burst"))
             `FAULT(wrong_strobes, (text, "wstrb has bytes below an unaligned address"))

@@ -5,6 +5,7 @@
 // The host sets the `host_` ports and toggles `host_request`. The operation then runs for at most
 // `host_cycles`, without the host, and `reply_done` toggles at its end. The `host_` ports reach
 // the design only through registers, so Verilator never evaluates its logic again on their account.
+// design.py defines the macros that say which ports the design has.
 module testbench (
     input clk,
 `ifdef WAVES
@@ -41,8 +42,19 @@ module testbench (
     wire [7:0] arlen, awlen;
     wire [2:0] arsize, awsize;
     wire [1:0] arburst, awburst, rresp, bresp;
-    wire [127:0] rdata, wdata;
-    wire [15:0] wstrb;
+    wire [`BUS_BITS-1:0] bus_rdata, bus_wdata;
+    wire [`BUS_BITS/8-1:0] bus_wstrb;
+    // The same, as wide as they can be, so that one layout of waves suits every design.
+    wire [127:0] rdata = bus_rdata, wdata = bus_wdata;
+    wire [15:0] wstrb = bus_wstrb;
+`ifdef ID_BITS
+    localparam ID_BITS = `ID_BITS;
+    wire [ID_BITS-1:0] arid, rid, awid, bid;
+`else
+    localparam ID_BITS = 1;
+    wire arid = 0, awid = 0;
+    wire rid, bid;
+`endif
     wire arvalid, arready, rlast, rvalid, rready, awvalid, awready, wlast, wvalid, wready;
     wire bvalid, bready;
 
@@ -106,15 +118,18 @@ module testbench (
 `ifdef VECTOR_UNIT
         .vector_events(vector_events),
 `endif
+`ifdef ID_BITS
+        .m_axi_arid(arid), .m_axi_rid(rid), .m_axi_awid(awid), .m_axi_bid(bid),
+`endif
         .clk(clk), .rst(rst), .irq(irq), .events(events),
         .m_axi_araddr(araddr), .m_axi_arlen(arlen), .m_axi_arsize(arsize), .m_axi_arburst(arburst),
         .m_axi_arcache(), .m_axi_arprot(), .m_axi_awcache(), .m_axi_awprot(),
         .m_axi_arvalid(arvalid), .m_axi_arready(arready),
-        .m_axi_rdata(rdata), .m_axi_rresp(rresp), .m_axi_rlast(rlast),
+        .m_axi_rdata(bus_rdata), .m_axi_rresp(rresp), .m_axi_rlast(rlast),
         .m_axi_rvalid(rvalid), .m_axi_rready(rready),
         .m_axi_awaddr(awaddr), .m_axi_awlen(awlen), .m_axi_awsize(awsize), .m_axi_awburst(awburst),
         .m_axi_awvalid(awvalid), .m_axi_awready(awready),
-        .m_axi_wdata(wdata), .m_axi_wstrb(wstrb), .m_axi_wlast(wlast),
+        .m_axi_wdata(bus_wdata), .m_axi_wstrb(bus_wstrb), .m_axi_wlast(wlast),
         .m_axi_wvalid(wvalid), .m_axi_wready(wready),
         .m_axi_bresp(bresp), .m_axi_bvalid(bvalid), .m_axi_bready(bready),
         .s_axil_araddr(lite_address), .s_axil_arvalid(lite_arvalid), .s_axil_arready(lite_arready),
@@ -148,27 +163,28 @@ module testbench (
         .beat_valid(wvalid && wready), .wstrb(wstrb), .wdata(wdata)
     );
 
-    testbench_memory memory (
+    testbench_memory #(`BUS_BITS / 8, ID_BITS) memory (
         .clk(clk), .rst(rst),
         .size(host_size), .bytes_per_cycle(host_bytes_per_cycle), .latency(host_latency),
         .awaits_valid(host_seed[2:1] == 3), .stall_ar(stall[0]), .stall_r(stall[1]),
         .stall_aw(stall[2]), .stall_w(stall[3]), .stall_b(stall[4]),
         .late_reads(late_reads), .early_writes(early_writes),
+        .arid(arid), .rid(rid), .awid(awid), .bid(bid),
         .araddr(araddr), .arlen(arlen), .arvalid(arvalid), .arready(arready),
-        .rdata(rdata), .rresp(rresp), .rlast(rlast), .rvalid(rvalid), .rready(rready),
+        .rdata(bus_rdata), .rresp(rresp), .rlast(rlast), .rvalid(rvalid), .rready(rready),
         .awaddr(awaddr), .awlen(awlen), .awvalid(awvalid), .awready(awready),
-        .wdata(wdata), .wstrb(wstrb), .wlast(wlast), .wvalid(wvalid), .wready(wready),
+        .wdata(bus_wdata), .wstrb(bus_wstrb), .wlast(wlast), .wvalid(wvalid), .wready(wready),
         .bresp(bresp), .bvalid(bvalid), .bready(bready),
         .wrong_last(wrong_last), .wrong_strobes(wrong_strobes)
     );
 
-    testbench_monitor monitor (
-        .clk(clk), .rst(rst), .irq(irq),
+    testbench_monitor #(`BUS_BITS / 8, ID_BITS) monitor (
+        .clk(clk), .rst(rst), .irq(irq), .arid(arid), .awid(awid),
         .araddr(araddr), .arlen(arlen), .arsize(arsize), .arburst(arburst),
         .arvalid(arvalid), .arready(arready), .rready(rready),
         .awaddr(awaddr), .awlen(awlen), .awsize(awsize), .awburst(awburst),
         .awvalid(awvalid), .awready(awready), .bready(bready),
-        .wdata(wdata), .wstrb(wstrb), .wlast(wlast), .wvalid(wvalid), .wready(wready),
+        .wdata(bus_wdata), .wstrb(bus_wstrb), .wlast(wlast), .wvalid(wvalid), .wready(wready),
         .wrong_last(wrong_last), .wrong_strobes(wrong_strobes),
         .lite_awready(lite_awready), .lite_wready(lite_wready), .lite_arready(lite_arready),
         .lite_rdata(lite_rdata), .lite_rresp(lite_rresp),

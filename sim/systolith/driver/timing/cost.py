@@ -13,6 +13,13 @@ from systolith_hw.isa import Drain, Route, Vector, form_of, words_of
 _SHORT_WORDS = words_of(Drain())
 
 
+def through_bus(config: Config, memory: Memory) -> Memory:
+    """The memory that a schedule is priced for: no faster than a narrow bus is in one direction."""
+    if config.beat_parts == 1:
+        return memory
+    return Memory(min(memory.bytes_per_cycle, config.bus_bits // 8), memory.latency)
+
+
 def beat_cycles(memory: Memory) -> float:
     return max(1.0, BUS_BYTES / memory.bytes_per_cycle)
 

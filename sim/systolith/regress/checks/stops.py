@@ -93,10 +93,11 @@ def nothing_after_outside(kind: type[Load | Store], bench: Bench, dice: Dice) ->
 
 def abort_with_writes_waiting(bench: Bench, dice: Dice) -> None:
     """A STORE has all the bursts open that it may. Its next, and a mark's record, are dropped."""
-    stream, latency = StreamBuilder(bench.config, dice.data()), 4 * OPEN_BURSTS
+    parts = bench.config.beat_parts
+    stream, latency = StreamBuilder(bench.config, dice.data()), 4 * OPEN_BURSTS * parts
     compute = replace(blank_layer(stream, OPEN_BURSTS)[0], keep_x=15, suspend=1)
     stream.add(Store(memory=stream.scratch, runs=OPEN_BURSTS, memory_run_step=1), [Unit.LOAD])
-    stream.add(replace(compute, height=2, mark=1), [Unit.LOAD])
+    stream.add(replace(compute, height=2 * parts, keep_y=parts, mark=1), [Unit.LOAD])
     expected = stream.stored
     stream.add(Store(memory=stream.scratch + OPEN_BURSTS))
     runs.load(bench, dice, stream, memory=Memory(2 * BUS_BYTES, latency))

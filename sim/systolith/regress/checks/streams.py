@@ -28,6 +28,7 @@ from systolith_hw.isa import (
     Unit,
     Vector,
     Weights,
+    words_of,
 )
 from systolith_hw.registers import PROFILE_RECORD_BYTES
 from systolith_hw.top import DEADLOCK_CYCLES
@@ -139,18 +140,25 @@ def rate(workload: Workload, bench: Bench, dice: Dice) -> None:
         raise HardwareError(f"{workload.cause} has only {blamed:,} of {cycles:,} cycles")
 
 
+def _beats(stream: StreamBuilder) -> int:
+    """Those that the bus carries each way in `_CYCLES`."""
+    return _CYCLES // stream.config.beat_parts
+
+
 def _loads(stream: StreamBuilder) -> None:
-    stream.add(Load(memory=stream.scratch, length=32 * BUS_BYTES, runs=_CYCLES // 32))
+    stream.add(Load(memory=stream.scratch, length=32 * BUS_BYTES, runs=_beats(stream) // 32))
 
 
 def _both_ways(stream: StreamBuilder) -> None:
     _loads(stream)
-    stream.add(Store(memory=stream.scratch + 4096, bank=1, length=8 * BUS_BYTES, runs=_CYCLES // 8))
+    runs = _beats(stream) // 8
+    stream.add(Store(memory=stream.scratch + 4096, bank=1, length=8 * BUS_BYTES, runs=runs))
 
 
 def _weights(stream: StreamBuilder) -> None:
-    address = stream.place(np.zeros(_CYCLES * BUS_BYTES, np.uint8))
-    stream.add(Weights(memory=address, length=_CYCLES * BUS_BYTES), after=AWAITED)
+    length = _beats(stream) * BUS_BYTES
+    address = stream.place(np.zeros(length, np.uint8))
+    stream.add(Weights(memory=address, length=length), after=AWAITED)
 
 
 def _tiles(stream: StreamBuilder) -> None:
@@ -166,7 +174,8 @@ def _tiles(stream: StreamBuilder) -> None:
 
 def _short_commands(stream: StreamBuilder) -> None:
     """A COMPUTE follows the last without a gap, since it is prepared during that one's tile."""
-    pixels = max(timing.COMPUTE_TURNAROUND, stream.config.lanes)
+    fetch = words_of(Compute(suspend=1)) * stream.config.beat_parts
+    pixels = max(timing.COMPUTE_TURNAROUND, stream.config.lanes, fetch)
     compute, _ = blank_layer(stream, pixels)
     for _ in range(_CYCLES // pixels):
         stream.add(replace(compute, suspend=1), after=[Unit.LOAD])
@@ -203,7 +212,7 @@ def _layer(mode: Output, pace: int) -> Callable[[StreamBuilder], None]:
 def _addition_beside_stores(stream: StreamBuilder) -> None:
     """They read different banks, so neither slows the other."""
     _layer(Output.ADD, timing.OPERAND_PACE)(stream)
-    stream.add(Store(memory=stream.scratch, length=8 * BUS_BYTES, runs=_CYCLES // 8))
+    stream.add(Store(memory=stream.scratch, length=8 * BUS_BYTES, runs=_beats(stream) // 8))
 
 
 def _products(stream: StreamBuilder) -> None:

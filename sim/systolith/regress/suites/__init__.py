@@ -4,7 +4,7 @@ from systolith.regress.pytest_suite import pytest_suite
 from systolith.regress.suite import Suite
 from systolith.regress.suites.seeded import seeded_suite
 
-_UNITS = ("config", "isa", "units", "corners", "docs")
+_UNITS = ("config", "isa", "units", "narrow", "corners", "docs")
 
 SEEDED = ("streams", "faults", "layers", "networks")
 """These see only the design's ports, so they can run on a user's Verilog."""

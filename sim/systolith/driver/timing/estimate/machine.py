@@ -20,7 +20,7 @@ class Machine:
         self.clock = clock = Clock()
         self.sequencer = Sequencer(clock, segment)
         self.queues: dict[Unit, Queue[Any]] = self.sequencer.queues
-        self.memory = MemoryModel(clock, memory)
+        self.memory = MemoryModel(clock, memory, config.beat_parts)
         self.reader = Reader(clock, self.memory)
         self.tile_reads = Flow(clock)
         """The cycles in which the loader has the weight buffer's port, for blocks of few pixels."""

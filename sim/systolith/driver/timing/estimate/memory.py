@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import ceil, inf
 
 from systolith.device import Memory
-from systolith.driver.timing import cost
 from systolith.driver.timing.estimate.clock import Clock, Flow, Log, Process, Signal
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, OPEN_BURSTS, WRITE_QUEUE_BEATS
@@ -41,11 +40,14 @@ class Channel(Signal):
 
 
 class MemoryModel:
-    def __init__(self, clock: Clock, memory: Memory) -> None:
-        self._clock = clock
-        self._beat, self._share = cost.beat_cycles(memory), BUS_BYTES / memory.bytes_per_cycle
-        # An idle memory has saved up for its first beat.
-        self.latency = max(memory.latency, 1) - (self._beat - 1)
+    def __init__(self, clock: Clock, memory: Memory, parts: int) -> None:
+        """A beat takes `parts` cycles of its own direction, and a share of the bandwidth."""
+        self._clock, self._parts = clock, parts
+        self._share = BUS_BYTES / memory.bytes_per_cycle
+        self._beat = max(parts, self._share)
+        # An idle memory has saved up for its first transfer.
+        self.latency = max(memory.latency, 1) - (self._beat / parts - 1)
+        self.latency += timing.NARROW * (parts > 1)
         self.reads, self.writes = Channel(clock), Channel(clock)
         self._cycle = 0.0
 
@@ -80,7 +82,7 @@ class MemoryModel:
         elif (later := max(read_due, write_due)) < inf:
             alone = ceil((later - start) / self._beat)
             read, written = min(read, alone), min(written, alone)
-        cycles = max(read, written, (read + written) * self._share)
+        cycles = max(max(read, written) * self._parts, (read + written) * self._share)
         self._cycle = end = start + cycles
         if read:
             # While a read waits for its bank, the bus is free for writes.
