@@ -23,13 +23,14 @@ int main(int argc, char** argv) {
         top.host_cycles = cycles;
         top.host_request = !top.reply_done;
         while (top.reply_done != top.host_request) {
-            top.clk = 0;
-            top.eval();
-            top.clk = 1;
-            top.eval();
+            for (int edge = 0; edge < EDGES_PER_CYCLE; ++edge) {
+                top.clk = !top.clk;
+                top.eval();
+            }
         }
     };
 
+    top.eval();
     top.host_size = argument(1);
     top.host_bytes_per_cycle = argument(2);
     top.host_latency = argument(3);

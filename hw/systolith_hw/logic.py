@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.hdl import ValueLike
@@ -13,6 +13,14 @@ from systolith_hw.isa import OPCODE_BITS, Command, Field, fields_of
 
 class Component(wiring.Component):
     """A component whose ports are declared once, as keyword arguments."""
+
+    arguments: tuple[object, ...]
+    """What it was made from. Components with equal arguments share one module in the Verilog."""
+
+    def __new__(cls, *arguments: object, **options: object) -> Self:
+        component = super().__new__(cls, src_loc_at=1)  # type: ignore[call-arg]  # Not in the stubs.
+        component.arguments = arguments, options
+        return component
 
     def __init__(self, **members: wiring.Member) -> None:
         super().__init__(members)

@@ -3,58 +3,58 @@
 import json
 import os
 import re
-import subprocess
 
 import pytest
 from amaranth import Cat, Module, Signal
-from amaranth.back import rtlil
 from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
 
 from systolith import cosim
-from systolith.cosim.enables import move_logic_under_enables
+from systolith.cosim.faster import move_logic_under_enables, write_rams_in_place
 from systolith.regress.configs import SMALL
 from systolith.synth import tools
-from systolith_hw import simulation_rewrites as rewrites
-from systolith_hw.simulation_rewrites import RewriteError, rewrite
-from systolith_hw.verilog import elaborate, write_verilog
+from systolith_hw.logic import Component
+from systolith_hw.verilog import elaborate, rewrites, write_verilog
+from systolith_hw.verilog.hierarchy import Hierarchy, ports_of
+from systolith_hw.verilog.rewrites import RewriteError, rewrite
+from tests.hw.icarus import icarus
+
+
+class Miniature(Component):
+    """Something for every rewrite, and so few states that all can be tried."""
+
+    def __init__(self):
+        super().__init__(choice=In(3), result=Out(5))
+
+    def elaborate(self, platform):
+        m, choice = Module(), self.choice
+        m.submodules.ram = ram = Memory(shape=1, depth=2, init=[])
+        read, write = ram.read_port(), ram.write_port()
+        count = Signal(2, init=1)
+        decoded = Signal(2)
+        m.d.comb += [read.addr.eq(count[0]), read.en.eq(choice[0])]
+        m.d.comb += [write.addr.eq(count[1]), write.en.eq(choice[1]), write.data.eq(choice[2])]
+        with m.If(choice[0]):
+            m.d.sync += count.eq(count + 1)
+        with m.If(choice[1] & read.data):
+            m.d.sync += count[1].eq(count[0])
+        with m.Switch(count):
+            with m.Case(1):
+                m.d.comb += decoded.eq(2)
+            with m.Case(2):
+                m.d.comb += decoded.eq(3)
+        m.d.comb += self.result.eq(Cat(decoded, count, read.data))
+        return m
 
 
 def miniature():
-    """RTLIL with something for every rewrite, and so few states that all can be tried."""
-    m = Module()
-    m.submodules.words = words = Memory(shape=1, depth=2, init=[])
-    read, write = words.read_port(), words.write_port()
-    choice = Signal(3)
-    count = Signal(2, init=1)
-    decoded = Signal(2)
-    result = Signal(5)
-    m.d.comb += [read.addr.eq(count[0]), read.en.eq(choice[0])]
-    m.d.comb += [write.addr.eq(count[1]), write.en.eq(choice[1]), write.data.eq(choice[2])]
-    with m.If(choice[0]):
-        m.d.sync += count.eq(count + 1)
-    with m.If(choice[1] & read.data):
-        m.d.sync += count[1].eq(count[0])
-    with m.Switch(count):
-        with m.Case(1):
-            m.d.comb += decoded.eq(2)
-        with m.Case(2):
-            m.d.comb += decoded.eq(3)
-    m.d.comb += result.eq(Cat(decoded, count, read.data))
-    return rtlil.convert(m, name="top", ports=[choice, result], emit_src=False)
+    top = Miniature()
+    return Hierarchy("top").convert(top, ports_of(top))
 
 
 @pytest.fixture(scope="module")
 def original():
     return write_verilog(miniature())
-
-
-def icarus(folder, text, language="-g2005"):
-    """What the module `bench` prints."""
-    tool = cosim.find_tool("icarus")
-    (folder / "all.v").write_text(text)
-    build = [tool.program("iverilog"), language, "-s", "bench", "-o", "all.vvp", "all.v"]
-    subprocess.run(build, cwd=folder, check=True)
-    return subprocess.check_output([tool.program("vvp"), "-n", "all.vvp"], cwd=folder, text=True)
 
 
 EVERY_TRANSITION = """
@@ -65,12 +65,12 @@ module bench;
     top top (.clk(clk), .rst(rst), .choice(choice), .result(result));
     integer n;
     initial begin
-        #1 $display("%b %b%b", result[3:0], top.words[0], top.words[1]);
+        #1 $display("%b %b%b", result[3:0], top.ram.words[0], top.ram.words[1]);
         for (n = 0; n < 512; n = n + 1) begin
-            {rst, choice, top.count, top._0_, top.words[0], top.words[1]} = n;
+            {rst, choice, top.count, top.ram._0_, top.ram.words[0], top.ram.words[1]} = n;
             #1 $write("%b ", result);
             clk = 1;
-            #1 $display("%b %b%b", result, top.words[0], top.words[1]);
+            #1 $display("%b %b%b", result, top.ram.words[0], top.ram.words[1]);
             clk = 0;
         end
     end
@@ -88,10 +88,22 @@ def test_logic_moves_under_an_enable_unless_it_has_another_use(original, tmp_pat
     moved = move_logic_under_enables(rewrite(original))
     found, expected = (icarus(tmp_path, text + EVERY_TRANSITION) for text in (moved, original))
     assert found == expected
-    wire = re.search(r"assign (\S+ ) = count \+", original)[1]
+    wire = re.search(r"assign (\w+) = count \+", rewrite(original))[1]
     assert f"assign {wire} =" not in moved
     used = rewrite(original).replace("endmodule", f"  wire [2:0] peek = {wire};\nendmodule")
     assert f"assign {wire} =" in move_logic_under_enables(used)
+
+
+def test_a_ram_is_written_in_place(original, tmp_path):
+    in_place = write_rams_in_place(rewrite(original))
+    assert "words[write_address] = " in in_place
+    found, expected = (icarus(tmp_path, text + EVERY_TRANSITION) for text in (in_place, original))
+    assert found == expected
+
+
+def test_names_become_plain_and_stay_apart():
+    names = r"\$1 , \a.b , a_b, \a[0].b , \table , \a$b , \a.b "
+    assert rewrites.unescape_names(names) == "tmp_1, a_b__, a_b, a_0_b, table_, a_b_, a_b__"
 
 
 BAD_REWRITES = {
@@ -194,7 +206,8 @@ def differences(folder, before, after):
 
 @pytest.fixture(scope="module")
 def accelerator():
-    return write_verilog(elaborate(SMALL))
+    """Registers are paired by name, so the two sides have the same names."""
+    return rewrites.unescape_names(write_verilog(elaborate(SMALL)))
 
 
 @pytest.mark.slow
@@ -213,5 +226,5 @@ def test_the_accelerator_is_proved_equivalent(accelerator, tmp_path, then):
     ],
 )
 def test_a_bad_rewrite_of_the_accelerator_fails_the_proof(accelerator, tmp_path, kind, old, new):
-    bad, count = re.subn(old, new, rewrite(accelerator), count=1)
+    bad, count = re.subn(old, new, cosim.generate_verilog(SMALL), count=1)
     assert count and differences(tmp_path, accelerator, bad)[kind]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, signed
+from amaranth import Cat, Module, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -82,15 +82,10 @@ class Array(Component):
         m = Module()
         config, inputs, outputs = self._config, self.inputs, self.outputs
         lanes, span = config.lanes, config.window_columns
-        diagonals = config.rows + lanes - 2
-        load = history(m, "loads", self.tile.load, diagonals)
-        swap = history(m, "swaps", inputs.wave.swap, diagonals)
-        depthwise = history(
-            m, "modes", inputs.wave.depthwise, config.window_rows * span + lanes - 2
-        )
-        loading = named(m, "loading", load[0] | staged(m, "was_loading", load.any()))
-        filtering = named(
-            m, "filtering", depthwise[0] | staged(m, "was_filtering", depthwise.any())
+        # The delay lines of the weights and of the taps stand still once they have run empty.
+        loading = _lately(m, "loading", self.tile.load, config.rows + lanes - 2)
+        filtering = _lately(
+            m, "filtering", inputs.wave.depthwise, config.window_rows * span + lanes - 2
         )
         taps = [
             [
@@ -106,24 +101,27 @@ class Array(Component):
             for line in range(config.window_rows)
         ]
 
+        entering = Cat(self.tile.load, inputs.wave.swap, inputs.wave.depthwise)
         above: list[ProcessingPair] = []
         for row in range(config.rows):
             activation = delayed(m, f"activation_{row}", inputs.vector[row], row)
             weights = delayed(m, f"weights_{row}", self.tile.weights[row], row, enable=loading)
-            pairs = [ProcessingPair(row=row) for _ in range(lanes)]
+            windowed = row // span < config.window_rows
+            controls = above[0].controls_out if above else entering
+            if not windowed:
+                controls = Cat(controls.load, controls.swap)
+            pairs = [ProcessingPair(rows=config.rows, top=row == 0) for _ in range(lanes)]
             for lane, pair in enumerate(pairs):
                 m.submodules[f"pair_{row}_{lane}"] = pair
-                if row // span < config.window_rows:
-                    activation = Mux(depthwise[row + lane], taps[row // span][lane], activation)
                 m.d.comb += [
                     pair.activation.eq(activation),
+                    pair.controls.eq(controls),
                     pair.weights.eq(weights),
-                    pair.load.eq(load[row + lane]),
-                    pair.swap.eq(swap[row + lane]),
+                    pair.tap.eq(taps[row // span][lane] if windowed else 0),
                 ]
                 if above:
                     m.d.comb += pair.low.eq(above[lane].low_out), pair.high.eq(above[lane].high_out)
-                activation = pair.activation_out
+                activation, controls = pair.activation_out, pair.controls_out
             above = pairs
 
         for lane, pair in enumerate(above):
@@ -135,3 +133,9 @@ class Array(Component):
         wave = delayed(m, "leaving", inputs.wave, timing.array(config), reset=True)
         m.d.comb += outputs.wave.eq(wave)
         return m
+
+
+def _lately(m: Module, name: str, bit: Value, cycles: int) -> Value:
+    """Whether `bit` is high, or was in one of the last `cycles + 1` cycles."""
+    recent = history(m, f"{name}_history", bit, cycles)
+    return named(m, name, bit | staged(m, f"was_{name}", recent.any()))

@@ -13,6 +13,14 @@ PRODUCT_BITS = 12
 WEIGHT_PAIR = data.StructLayout({"low": signed(5), "high": signed(5)})
 """Two weights as the number `4096 * high + low`: `high` is one less where `low` is negative."""
 
+CONTROLS = data.StructLayout(
+    {
+        "load": 1,  # write the shadow weights
+        "swap": 1,  # this activation is the first that meets the shadow weights
+        "depthwise": 1,  # take `tap` in place of `activation`
+    }
+)
+
 
 def weight_pair(byte: Value, int8: Value, zero_point: Value) -> Value:
     """Two int4 weights, or an int8 weight less its zero point as `16 * high + low`.
@@ -39,49 +47,51 @@ class ProcessingPair(Component):
 
     Members
     -------
-    activation, activation_out : passed to the right, one cycle later.
-    weights, load : the strobe `load` writes the shadow weights.
-    swap : a strobe, given with the first activation that meets the shadow weights.
+    activation, controls : from the left.
+    activation_out, controls_out : the same for the pair on the right, one cycle later.
+    weights, tap : what `controls` may ask for.
     low, high : the sums from above, two cycles after `activation`.
     low_out, high_out : the sums with this row's products, three cycles after `activation`.
 
     It never stalls. A product lies within -1920..1920.
     """
 
-    def __init__(self, *, row: int) -> None:
-        self._row = row
-        above, below = signed(sum_bits(max(row, 1))), signed(sum_bits(row + 1))
+    def __init__(self, *, rows: int, top: bool) -> None:
+        self._top = top
+        total = signed(sum_bits(rows))
         super().__init__(
             activation=In(signed(8)),
             activation_out=Out(signed(8)),
+            controls=In(CONTROLS),
+            controls_out=Out(CONTROLS),
             weights=In(WEIGHT_PAIR),
-            load=In(1),
-            swap=In(1),
-            low=In(above),
-            high=In(above),
-            low_out=Out(below),
-            high_out=Out(below),
+            tap=In(signed(8)),
+            low=In(total),
+            high=In(total),
+            low_out=Out(total),
+            high_out=Out(total),
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         shadow: Any = Signal(WEIGHT_PAIR, reset_less=True)
         weights: Any = Signal(WEIGHT_PAIR, reset_less=True)
-        activation = Signal(signed(8), reset_less=True)
         low = Signal.like(self.low_out, reset_less=True)
         high = Signal.like(self.high_out, reset_less=True)
-        with m.If(self.load):
+        with m.If(self.controls.load):
             m.d.sync += shadow.eq(self.weights)
-        with m.If(self.swap):
+        with m.If(self.controls.swap):
             m.d.sync += weights.eq(shadow)
-        m.d.sync += activation.eq(self.activation)
+        chosen = Mux(self.controls.depthwise, self.tap, self.activation)
+        activation = staged(m, "held_activation", chosen)
         m.d.comb += [
+            self.controls_out.eq(staged(m, "held_controls", self.controls)),
             self.activation_out.eq(activation),
             self.low_out.eq(low),
             self.high_out.eq(high),
         ]
 
-        if self._row == 0:
+        if self._top:
             borrowed = Mux(weights.low[-1], activation, 0)
             m.d.sync += [
                 low.eq(_shift_and_add(m, "low", activation, weights.low, 0)),

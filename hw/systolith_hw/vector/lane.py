@@ -77,8 +77,8 @@ class Lane(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         controls, factors = self.controls, Factors()
-        m.submodules.factors = EnableInserter(controls.advance | controls.dividing)(factors)
-        m.submodules.product = product = Product()
+        m.submodules.unpacker = EnableInserter(controls.advance | controls.dividing)(factors)
+        m.submodules.multiplier = product = Product()
         m.submodules.combiner = combiner = Combiner()
         m.submodules.finisher = finisher = Finisher()
         a, b, c = self._operands(m)

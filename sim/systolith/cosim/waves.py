@@ -12,7 +12,7 @@ from systolith_hw.isa import Unit
 _BANNER = "Written by Systolith"
 
 _ANONYMOUS = re.compile(
-    rb'^(?P<start>(?P<label>v\w+) \.(?:net|var)\S* )(?="(?:\$|_\d+_"))', re.MULTILINE
+    rb'^(?P<start>(?P<label>v\w+) \.(?:net|var)\S* )(?="(?:tmp_|_\d+_"))', re.MULTILINE
 )
 _SYSTEM_TASK = re.compile(rb"^ +%vpi.*", re.MULTILINE)
 
@@ -60,7 +60,7 @@ class WaveSpan:
 
 
 def hide_anonymous_signals(compiled: bytes) -> bytes:
-    """Icarus's compiled design, with signals such as `$12` and `_3_` left out of its waves.
+    """Icarus's compiled design, with signals such as `tmp_12` and `_3_` left out of its waves.
 
     `$dumpvars` has no filter, but it skips what is marked with a star, as the compiler's own
     temporaries are. A system task cannot name such a signal, so those that one names are kept.

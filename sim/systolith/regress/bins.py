@@ -69,8 +69,8 @@ PROBES = {
     "weights.loader_lingers": ("core.compute", "lingering"),
     "weights.loader_gives_way": ("core.compute.loader", "wanted && arrived && buffer__rival"),
     "weights.drain_refused": ("core.drain.fetcher", "buffer__asking && buffer__rival"),
-    "requantize.far_above": ("core.drain.path.lane_0", "awake && range == 1"),
-    "requantize.far_below": ("core.drain.path.lane_0", "awake && range == 3"),
+    "requantize.far_above": ("core.drain.path.lane_0", "clock_enable && range == 1"),
+    "requantize.far_below": ("core.drain.path.lane_0", "clock_enable && range == 3"),
     "requantize.nudge_up": ("core.drain.path.lane_0.scaler", "nudging && !total[31]"),
     "requantize.nudge_down": ("core.drain.path.lane_0.scaler", "nudging && total[31]"),
 }

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 from systolith import cosim
 from systolith.regress.bins import PROBES
-from systolith.regress.netlist import declarations, netlist
+from systolith.regress.netlist import declarations, first_instance, netlist
 from systolith_hw.config import Config
 
 GOALS = {"line": 0.95, "toggle": 0.90}
 WAIVERS = Path(__file__).with_name("waivers.toml")
 
+_SIGNAL = re.compile(r"(?<![\w'])[a-z]\w*")
 _PROBE = "  reg _probe_{0} = 0; always @(posedge clk) if ({1}) _probe_{0} <= 1;  // {2}"
 
 
@@ -26,25 +27,28 @@ class Point(NamedTuple):
     kind: str
     line: int
     detail: str
+    instance: str
 
 
 @cache
-def _lines(config: Config) -> list[tuple[str, str]]:
-    """The module and the text of each line. A probe whose signals are gone is left out."""
-    lines, signals = [], declarations(netlist(config))
+def _lines(config: Config) -> list[str]:
+    """The probes are in the top module. A probe whose signals are gone is left out."""
+    signals, probes = declarations(netlist(config)), []
+    for number, (name, (place, condition)) in enumerate(PROBES.items()):
+        module = first_instance(config, place)
+        if all((module, signal) in signals for signal in _SIGNAL.findall(condition)):
+            reaching = _SIGNAL.sub(rf"{place}.\g<0>", condition) if place else condition
+            probes.append(_PROBE.format(number, reaching, name))
+    lines = []
     for text, module, _ in netlist(config):
-        if text == "endmodule":
-            for number, (name, (place, condition)) in enumerate(PROBES.items()):
-                used = re.findall(r"(?<![\w'])[a-z]\w*", condition)
-                if place == module and all((module, signal) in signals for signal in used):
-                    lines.append((module, _PROBE.format(number, condition, name)))
-        lines.append((module, text))
+        lines += probes * (text == "endmodule" and not module)
+        lines.append(text)
     return lines
 
 
 def probed(config: Config) -> str:
     """The design with its probes. Each is a branch, which Verilator's line coverage counts."""
-    return "".join(f"{text}\n" for _, text in _lines(config))
+    return "".join(f"{text}\n" for text in _lines(config))
 
 
 def read(config: Config, file: Path) -> tuple[str, Counter[str]]:
@@ -96,7 +100,7 @@ def _waiver(patterns: tuple[str, ...], subject: str) -> str:
 
 def _subject(config: Config, point: Point) -> str:
     """What waivers match: the kind, the module, and then the signal, or the branch and its line."""
-    module, text = _lines(config)[point.line - 1]
+    module, text = point.instance, _lines(config)[point.line - 1]
     if point.kind == "toggle":
         signal = re.sub(r"(\[\d+\])?:\d->\d$", "", point.detail)
         signal = re.sub(r"__0([0-9A-Fa-f]{2})", lambda escape: chr(int(escape[1], 16)), signal)
@@ -107,10 +111,11 @@ def _subject(config: Config, point: Point) -> str:
 def _counts(config: Config, file: Path) -> tuple[Counter[Point], Counter[str]]:
     counts, probes, lines = Counter[Point](), Counter[str](), _lines(config)
     for fields, count in _records(file):
-        text = lines[int(fields["l"]) - 1][1]
+        text = lines[int(fields["l"]) - 1]
         if not text.startswith("  reg _probe_"):
             kind = "toggle" if fields["page"].startswith("v_toggle") else "line"
-            counts[Point(kind, int(fields["l"]), fields["o"])] += count
+            instance = fields["h"].partition(".accelerator")[2].lstrip(".")
+            counts[Point(kind, int(fields["l"]), fields["o"], instance)] += count
         elif fields["o"] == "if":
             probes[text.rpartition("// ")[2]] += count
     return counts, probes

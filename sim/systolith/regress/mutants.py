@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from systolith.cosim.cache import key
-from systolith.regress.netlist import NAME, Line, Source, declarations
+from systolith.regress.netlist import Line, Source, declarations
 
 _OPERATORS = {
     "&": "|",
@@ -27,8 +27,8 @@ _OPERATORS = {
 }
 _ASSIGNMENT = re.compile(r"(?P<target>  assign .*? = )(?P<value>.*);")
 _BRANCH = re.compile(r"(?P<before> +(?:end else )?if \()(?P<condition>.*)\) begin")
-_UPDATE = re.compile(rf" +({NAME})(?:\[[\d:]+\])? <?= (.*);")
-_TEMPORARY = re.compile(r"\\\$\d+")
+_UPDATE = re.compile(r" +(\w+)(?:\[[\d:]+\])? <?= (.*);")
+_TEMPORARY = re.compile(r"\btmp_\d+\b")
 _ADDS_ZERO = re.compile(r".* [-+] (\$signed\()?\d+'h0+\)?;")
 _DEPTH = 3
 """The levels of temporaries that an expression spells out."""
@@ -89,13 +89,9 @@ def mutated(lines: Sequence[Line], mutants: Sequence[Mutant]) -> str:
     texts = [line.text for line in lines]
     for number, mutant in enumerate(mutants, 1):
         for place, text in ((mutant.place, mutant.text), *mutant.copies):
-            texts[place] = text.replace("{active}", f"mutant == {number}")
-    return re.sub(
-        r"^module [^;]*;",
-        lambda header: f"{header[0]}\n{_SELECTOR}",
-        "\n".join(texts) + "\n",
-        flags=re.MULTILINE,
-    )
+            texts[place] = text.replace("{active}", f"systolith.mutant == {number}")
+    verilog = "\n".join(texts) + "\n"
+    return re.sub(r"module systolith\([^;]*;", lambda header: f"{header[0]}\n{_SELECTOR}", verilog)
 
 
 def _joined(lines: Sequence[Line], mutants: Iterable[Mutant]) -> Iterator[Mutant]:
@@ -137,19 +133,14 @@ def _joined(lines: Sequence[Line], mutants: Iterable[Mutant]) -> Iterator[Mutant
 
 def _candidates(lines: Sequence[Line]) -> Iterator[Mutant]:
     """Resets are left alone: Amaranth makes them, for every register alike."""
-    declared, resets = declarations(lines), {"rst"}
+    declared = declarations(lines)
     owners = {module: source for text, module, source in lines if text.startswith("module ")}
     for index, (text, module, source) in enumerate(lines):
-        if text == "endmodule":
-            resets = {"rst"}
-        elif source and (found := _ASSIGNMENT.fullmatch(text)):
-            if "ResetInserter" in source.text:
-                resets.add(found["target"].split()[1])
-                continue
+        if source and (found := _ASSIGNMENT.fullmatch(text)):
             for change, value in _changes(found["value"]):
                 both = f"{found['target']}{{active}} ? ({value}) : ({found['value']});"
                 yield Mutant(source, module, change, index, both, expression=found["value"])
-        elif (found := _BRANCH.fullmatch(text)) and found["condition"].strip() not in resets:
+        elif (found := _BRANCH.fullmatch(text)) and found["condition"] != "rst":
             if update := _UPDATE.fullmatch(lines[index + 1].text):
                 # Amaranth names no line for a port, so that of its component stands in.
                 signal = declared.get((module, update[1]))
@@ -164,7 +155,7 @@ def _candidates(lines: Sequence[Line]) -> Iterator[Mutant]:
 def _lost(lines: Sequence[Line], index: int, register: str) -> str:
     before = itertools.takewhile(lambda line: "always @" not in line.text, lines[index::-1])
     number = sum(bool(_BRANCH.fullmatch(line.text)) for line in before)
-    name = f" of {register}" if register.isidentifier() else ""
+    name = f" of {register}" if not _TEMPORARY.fullmatch(register) else ""
     return f"update {number}{name} is lost"
 
 

@@ -2,20 +2,17 @@
 
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import systolith_hw
+from systolith.cosim.faster.text import INSTANCE, MODULE
 from systolith_hw.config import Config
 
-NAME = r"(?:\\\S+ |[A-Za-z_]\w*)"
-"""A Verilog identifier. An escaped one ends with its space."""
-
 _ATTRIBUTE = re.compile(r'\(\* (?:src = "(?P<file>[^"|]*?):(?P<line>\d+)[^"]*"|\w[^*]*) \*\) ?')
-_MODULE = re.compile(r"module \\?systolith\.?([\w.]*)")
-_DECLARATION = re.compile(rf"  (?:wire|reg) (?:signed )?(?:\[\d+:0\] )?({NAME})")
+_DECLARATION = re.compile(r"  (?:wire|reg) (?:signed )?(?:\[\d+:0\] )?(\w+)")
 
 
 class Source(NamedTuple):
@@ -30,26 +27,51 @@ class Source(NamedTuple):
 class Line(NamedTuple):
     text: str
     module: str
-    """Its path below the top module."""
+    """The path below the top module of its module's first instance."""
     source: Source | None
-    """None where Amaranth names no line of the hardware's own, as in its library's queues."""
+    """None where no line of the hardware's own is behind it, as in Amaranth's queues."""
 
 
 @cache
 def netlist(config: Config) -> tuple[Line, ...]:
-    from systolith_hw.verilog import generate
-
-    lines, module, source = [], "", None
-    for annotated in generate(config, sources=True).splitlines():
+    paths = {module: path for path, module in reversed(_modules(config).items())}
+    lines, path, source = [], "", None
+    for annotated in _verilog(config).splitlines():
         for attribute in _ATTRIBUTE.finditer(annotated):
             if attribute["file"]:
                 source = _source(Path(attribute["file"]), int(attribute["line"]))
         if text := _ATTRIBUTE.sub("", annotated).rstrip():
-            if found := _MODULE.match(text):
-                module = found[1]
-            lines.append(Line(text, module, source))
+            if found := re.match(r"module (\w+)", text):
+                path = paths[found[1]]
+            lines.append(Line(text, path, source))
             source = None
     return tuple(lines)
+
+
+def first_instance(config: Config, path: str) -> str | None:
+    """The `Line.module` of the lines that the instance at `path` is made of."""
+    modules = _modules(config)
+    return next((first for first in modules if modules[first] == modules.get(path)), None)
+
+
+@cache
+def _verilog(config: Config) -> str:
+    from systolith_hw.verilog import generate
+
+    return generate(config, sources=True)
+
+
+@cache
+def _modules(config: Config) -> dict[str, str]:
+    """The module of each instance, by its path."""
+    texts = {module["name"]: module[0] for module in MODULE.finditer(_verilog(config))}
+
+    def below(path: str, module: str) -> Iterator[tuple[str, str]]:
+        yield path, module
+        for child in INSTANCE.finditer(texts[module]):
+            yield from below(f"{path}.{child['name']}".lstrip("."), child["module"])
+
+    return dict(below("", "systolith"))
 
 
 def declarations(lines: Sequence[Line]) -> dict[tuple[str, str], Line]:
@@ -60,7 +82,7 @@ def declarations(lines: Sequence[Line]) -> dict[tuple[str, str], Line]:
 
 def _source(file: Path, line: int) -> Source | None:
     package = Path(systolith_hw.__file__).parent
-    if not file.is_relative_to(package):
+    if not file.is_relative_to(package) or file.is_relative_to(package / "verilog"):
         return None
     text = linecache.getline(str(file), line).strip()
     return Source(file.relative_to(package).as_posix(), line, text)

@@ -30,21 +30,20 @@ def test_every_hardware_file_with_logic_is_mutated():
         for file in package.rglob("*.py")
         if "m.d." in file.read_text()
     }
-    only_wires = {"bus/unit.py"}
+    only_wires = {"bus/unit.py", "verilog/ram.py"}
+    not_in_this_design = {"bus/narrow.py"}
     mutants = choose(netlist(mutation.CONFIG), 60, 0)
-    assert {mutant.source.file for mutant in mutants} >= drives_signals - only_wires
+    assert {
+        mutant.source.file for mutant in mutants
+    } >= drives_signals - only_wires - not_in_this_design
 
 
 def test_a_plusarg_switches_one_mutant_on():
     lines = netlist(SMALL)
-    mutants = choose(lines, 240, 0)
-    number = next(
-        number
-        for number, mutant in enumerate(mutants, 1)
-        if (mutant.source.file, mutant.change[:6]) == ("compute/pe.py", "update")
-    )
+    mutants = [x for x in possible(lines) if x.source.file == "compute/pe.py"]
+    mutants = [x for x in mutants if x.change.startswith("update")]
     verilog, failures = mutated(lines, mutants), []
-    for chosen in (0, number):
+    for chosen in (0, 1):
         with Target(SMALL, "icarus", verilog, (f"+mutant={chosen}",)).bench() as bench:
             runs = (run_case(bench, Case("streams.random", seed), "icarus") for seed in range(2))
             failures.append(any(failure for _, failure in runs))
@@ -53,9 +52,9 @@ def test_a_plusarg_switches_one_mutant_on():
 
 def test_every_explanation_of_a_survivor_is_about_code_that_exists():
     mutants = possible(netlist(mutation.CONFIG))
-    for entry in tomllib.loads(mutation.SURVIVORS.read_text())["survivor"]:
-        assert any(mutation.explains(entry, mutant) for mutant in mutants), entry
-        assert entry["reason"]
+    entries = tomllib.loads(mutation.SURVIVORS.read_text())["survivor"]
+    assert [x for x in entries if not any(mutation.explains(x, mutant) for mutant in mutants)] == []
+    assert all(entry["reason"] for entry in entries)
 
 
 def test_the_recorded_timing_is_that_of_this_design():

@@ -31,12 +31,15 @@ int main(int argc, char** argv) {
     context.threads(1);
     context.fatalOnVpiError(false);  // cocotb probes for features that Verilator lacks.
     context.traceEverOn(VM_TRACE);
+#if VM_COVERAGE
+    context.coveragep()->forcePerInstance(true);
+#endif
     Vtop top{&context, ""};
 #if VM_TRACE
     VerilatedFstC waves;
     top.trace(&waves, 99);
 #endif
-    const auto half_cycle = [&](bool level) {
+    const auto step = [&](bool level) {
         top.clk = level;
         top.eval();
 #if VM_TRACE
@@ -45,16 +48,15 @@ int main(int argc, char** argv) {
             waves.dump(context.time());
         }
 #endif
-        context.timeInc(5);
+        context.timeInc(10 / EDGES_PER_CYCLE);
     };
 
-    half_cycle(false);
+    step(false);
     vlog_startup_routines_bootstrap();
     VerilatedVpi::callCbs(cbStartOfSimulation);
     for (run_callbacks(); !context.gotFinish(); run_callbacks()) {
         do {
-            half_cycle(true);
-            half_cycle(false);
+            for (int edge = 0; edge < EDGES_PER_CYCLE; ++edge) step(!top.clk);
         } while (top.reply_done != top.host_request && !context.gotFinish());
     }
 

@@ -10,25 +10,15 @@ Where logic feeds only registers with the same enable, it is moved under that en
                                                       end
 
 The zero costs nothing. It lets Verilator make `sum` a local variable, which compiles far faster.
-The patterns know the generated Verilog, and leave all other text alone.
 """
 
 import re
 from collections import defaultdict
-from graphlib import TopologicalSorter
 
-_MODULE = re.compile(r"^module .*?^endmodule$", re.MULTILINE | re.DOTALL)
-_ITEM = re.compile(r"^.*\n?(?:   .*\n)*(?:  end\n)?", re.MULTILINE)
-_NAME = r"\\\S+ |(?<![\w'$])[A-Za-z_]\w*"
-_DECLARATION = re.compile(rf"  (?:wire|reg)( (?:signed )?(?:\[\d+:0\] )?({_NAME});\n)")
-_ASSIGNMENT = re.compile(rf"  assign (?P<body>(?P<target>{_NAME}) = .*\n)")
-_COMBINATIONAL = re.compile(
-    r"  always @\* begin\n    if \(_time_zero \) begin end\n"
-    rf"    (?P<body>(?P<target>{_NAME}) = .*\n(?:    .*\n)*)  end\n"
-)
-_TARGET = re.compile(rf"^ *({_NAME})(?:\[[\d:]+\])? = ", re.MULTILINE)
-_CLOCKED = re.compile(
-    rf"  always @\(posedge clk\) begin\n    if \((?P<enable>(?:{_NAME})(?:\[\d+\])?)\) begin\n"
+from systolith.cosim.faster import text
+
+_GATED = re.compile(
+    r"  always @\(posedge clk\) begin\n    if \((?P<enable>\w+(?:\[\d+\])?)\) begin\n"
     r"(?P<body>(?:      .*\n)+)    end\n(?P<rest>(?:    .*\n)*)  end\n"
 )
 _ALWAYS = ""
@@ -37,40 +27,36 @@ _ALWAYS = ""
 
 def move_logic_under_enables(verilog: str) -> str:
     """The registers behave as before. The wires that move are no longer fit for waves."""
-    return _MODULE.sub(lambda module: _move(_ITEM.findall(module[0])), verilog)
-
-
-def _names(text: str) -> set[str]:
-    return set(re.findall(_NAME, text))
+    return text.MODULE.sub(lambda module: _move(text.items_of(module[0])), verilog)
 
 
 def _move(items: list[str]) -> str:
     declarations, logic, clocked = {}, {}, {}
     needs = defaultdict[str, set[str]](set)
     for index, item in enumerate(items):
-        found = _ASSIGNMENT.fullmatch(item) or _COMBINATIONAL.fullmatch(item)
-        if found and set(_TARGET.findall(found["body"])) == {found["target"]}:
-            logic[found["target"]] = index, found["body"]
-        elif found := _DECLARATION.fullmatch(item):
-            declarations[found[2]] = index, f"  reg{found[1]}"
-        elif found := _CLOCKED.fullmatch(item):
+        if wire := text.as_logic(item):
+            logic[wire[0]] = index, wire[1]
+        elif (
+            (found := text.DECLARATION.fullmatch(item))
+            and found["kind"] in ("wire", "reg")
+            and not found["first"]
+        ):
+            declarations[found["name"]] = index, f"  reg {found['type']}{found['name']};\n"
+        elif found := _GATED.fullmatch(item):
             clocked[index] = found
-            for name in _names(found["body"]):
+            for name in text.names_in(found["body"]):
                 needs[name].add(found["enable"])
-            for name in _names(found["rest"]) | _names(found["enable"]):
+            for name in text.names_in(found["rest"]) | text.names_in(found["enable"]):
                 needs[name].add(_ALWAYS)
         else:
-            for name in _names(item):
+            for name in text.names_in(item):
                 needs[name].add(_ALWAYS)
 
     for name in logic.keys() - declarations.keys():
         needs[name].add(_ALWAYS)
-    sources = {
-        name: sorted(_names(body) & logic.keys() - {name}) for name, (_, body) in logic.items()
-    }
-    order = list(TopologicalSorter(sources).static_order())
+    order = text.in_order({name: body for name, (_, body) in logic.items()})
     for name in reversed(order):
-        for source in sources[name]:
+        for source in text.names_in(logic[name][1]) - {name}:
             needs[source] |= needs[name]
     alone = (name for name in order if len(needs[name]) == 1 and _ALWAYS not in needs[name])
     moved = {name: min(needs[name]) for name in alone}
@@ -82,7 +68,7 @@ def _move(items: list[str]) -> str:
         heads[enable] += f"    {name} = 0;\n"
         bodies[enable] += f"      {body}"
     for index, found in clocked.items():
-        if not _names(found["body"]).isdisjoint(moved):
+        if not text.names_in(found["body"]).isdisjoint(moved):
             items[index] = ""
             bodies[found["enable"]] += found["body"]
             rests[found["enable"]] += found["rest"]

@@ -3,11 +3,10 @@
 import subprocess
 import sys
 
-from amaranth.back import rtlil  # type: ignore[attr-defined]  # The stubs lack it.
-
 from systolith_hw.config import Config
-from systolith_hw.simulation_rewrites import rewrite
 from systolith_hw.top import Accelerator
+from systolith_hw.verilog.hierarchy import Hierarchy, Port, ports_of
+from systolith_hw.verilog.rewrites import rewrite
 
 _BUSES = {"read": "m_axi", "write": "m_axi", "ids": "m_axi", "registers": "s_axil"}
 _PASSES = "proc -nomux -norom; memory_collect; write_verilog -norename"
@@ -24,11 +23,17 @@ def generate(config: Config, *, sources: bool = False) -> str:
 def elaborate(config: Config, *, sources: bool = False) -> str:
     """The same module in RTLIL, Yosys's own language."""
     top = Accelerator(config)
-    ports = [
-        ("_".join([_BUSES.get(path[0], path[0]), *path[1:]]), signal, None)
-        for path, _, signal in top.signature.flatten(top)
-    ]
-    return rtlil.convert(top, name="systolith", ports=ports, emit_src=sources)
+    return Hierarchy("systolith", sources=sources).convert(top, outer_ports(top))
+
+
+def outer_ports(top: Accelerator) -> list[Port]:
+    """With the names that the module `systolith` gives them."""
+
+    def renamed(name: str) -> str:
+        first, *rest = name.split("__")
+        return "_".join([_BUSES.get(first, first), *rest])
+
+    return [(renamed(name), signal, is_input) for name, signal, is_input in ports_of(top)]
 
 
 def write_verilog(design: str) -> str:

@@ -1,4 +1,4 @@
-"""Rewrites of Amaranth's Verilog that keep its meaning, but simulate faster and without X.
+"""Rewrites of Amaranth's Verilog that keep its meaning, but make it plainer, faster and free of X.
 
 The patterns know the text of one version of Yosys, which pyproject.toml pins.
 """
@@ -22,6 +22,12 @@ _ZEROED_MEMORY = re.compile(
     r"  initial begin\n(?P<words>(?:    (?P<name>\w+)\[\d+\] = \d+'[hd]0+;\n)+)  end\n"
 )
 _TRIGGER = re.compile(r"  reg (?P<name>\\\$auto\$verilog_backend\S+ ) = 0;\n")
+_ESCAPED = re.compile(r"\\(\S+) ")
+_INSTANCE = re.compile(r"^  \w+ (\w+) \($", re.MULTILINE)
+_WIRE = re.compile(
+    r"^  (?:wire (?:signed )?(?:\[\d+:0\] )?(\w+)|assign (\w+) = .*);\n", re.MULTILINE
+)
+_ATTRIBUTES = r"(?:^  \(\* .* \*\)\n)*"
 
 
 class RewriteError(Exception):
@@ -87,9 +93,44 @@ def trigger_processes_at_time_zero(verilog: str) -> str:
         if text.count(name) == 1:
             return text.replace(trigger[0], "")
         text = text.replace(trigger[0], f"  reg {name};\n").removesuffix("endmodule")
-        return f"{text}  initial {name} = 0;\nendmodule".replace(name, "_time_zero ")
+        return f"{text}  initial {name} = 0;\nendmodule".replace(name, "_time_zero")
 
     return _MODULE.sub(move, verilog)
+
+
+def unescape_names(verilog: str) -> str:
+    """`\\wave.valid` becomes `wave_valid`, and `\\$12` becomes `tmp_12`.
+
+    A keyword, or a name that is taken, gets underscores at its end.
+    """
+    escaped = sorted(set(_ESCAPED.findall(verilog)))
+    taken = {*re.findall(r"\w+", _ESCAPED.sub(" ", verilog)), *escaped}
+    plain = {}
+    for name in escaped:
+        candidate = re.sub(r"\W+", "_", re.sub(r"^\$", "tmp_", name).rstrip("]"))
+        while candidate in taken:
+            candidate += "_"
+        taken.add(candidate)
+        plain[name] = candidate
+    return _ESCAPED.sub(lambda found: plain[found[1]], verilog)
+
+
+def drop_copies_of_ports(verilog: str) -> str:
+    """Removes the wires that only repeat a port of an instance, or one of its fields."""
+
+    def drop(module: re.Match[str]) -> str:
+        text = module[0]
+        prefixes = tuple(f"{name}__" for name in _INSTANCE.findall(text))
+        mentions = Counter(re.findall(r"\w+", text))
+        copies = {
+            name
+            for _, name in _WIRE.findall(text)
+            if name.startswith(prefixes) and mentions[name] == 2
+        }
+        lines = re.compile(_ATTRIBUTES + _WIRE.pattern, re.MULTILINE)
+        return lines.sub(lambda line: "" if (line[1] or line[2]) in copies else line[0], text)
+
+    return _MODULE.sub(drop, verilog)
 
 
 REWRITES = {
@@ -97,6 +138,8 @@ REWRITES = {
     zero_read_registers: r"\breg (?:\S+ )?_\d+_;",
     join_registers_with_their_logic: None,  # It leaves a register whose next value has other uses.
     trigger_processes_at_time_zero: r"\$auto\$\S+",
+    unescape_names: r"\\\S+ ",
+    drop_copies_of_ports: None,
 }
 """In order, each with a looser pattern for what must not be left after it."""
 

@@ -1,0 +1,131 @@
+"""Converts each distinct component to RTLIL once, with the ports of its signature.
+
+Left alone, Amaranth writes a module for each instance, with a port for each wire that happens to
+cross its border. Here a parent is converted with its children replaced by black boxes.
+"""
+
+import re
+from collections import Counter
+from typing import Any
+
+from amaranth import (
+    ClockDomain,
+    ClockSignal,
+    EnableInserter,
+    Instance,
+    Module,
+    ResetSignal,
+    Signal,
+    Value,
+)
+from amaranth.back import rtlil  # type: ignore[attr-defined]  # The stubs lack it.
+from amaranth.hdl._ir import PortDirection
+from amaranth.lib.fifo import FIFOInterface
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In
+
+from systolith_hw.verilog.ram import Ram
+
+Port = tuple[str, Signal, bool]
+"""Its name, its signal, and whether it is an input."""
+
+_QUEUE_INPUTS = ("w_data", "w_en", "r_en")
+_QUEUE_OUTPUTS = ("w_rdy", "w_level", "r_data", "r_rdy", "r_level", "level")
+_UNNAMED = "_unnamed_"
+
+
+def ports_of(part: Any) -> list[Port]:
+    """Of a component, or of one of Amaranth's queues, which have no signature."""
+    if isinstance(part, FIFOInterface):
+        names = (*_QUEUE_INPUTS, *_QUEUE_OUTPUTS)
+        found = [(name, getattr(part, name), name in _QUEUE_INPUTS) for name in names]
+    else:
+        found = [
+            ("__".join(map(str, path)), Value.cast(value), member.flow == In)
+            for path, member, value in part.signature.flatten(part)
+        ]
+    # A stream that is always ready has a constant in place of that port.
+    return [port for port in found if isinstance(port[1], Signal) and len(port[1])]
+
+
+class Hierarchy:
+    """The modules below one top module. With `sources`, attributes name their Python lines."""
+
+    def __init__(self, name: str, *, sources: bool = False) -> None:
+        self._name, self._sources = name, sources
+        self._by_arguments: dict[object, str] = {}
+        self._by_text: dict[str, str] = {}
+        self._variants = Counter[str]()
+
+    def convert(self, top: Any, ports: list[Port]) -> str:
+        """The RTLIL of `top`, and of all that it contains."""
+        self._by_text[self._text(_used(top), ports, None)] = self._name
+        return "".join(text.replace(_UNNAMED, name) for text, name in self._by_text.items())
+
+    def _text(self, part: Any, ports: list[Port], enable: Signal | None) -> str:
+        m = part.elaborate(None)
+        if not isinstance(part, Ram):
+            children = m._named_submodules
+            for name, (child, place) in children.items():
+                children[name] = self._instance(m, name, child, enable, place), place
+        sync: Any = ClockDomain()
+        m.domains += sync
+        directed = [
+            (name, signal, PortDirection.Input if is_input else PortDirection.Output)
+            for name, signal, is_input in [*ports, ("clk", sync.clk, True), ("rst", sync.rst, True)]
+        ]
+        design = m if enable is None else EnableInserter(enable)(m)
+        text: str = rtlil.convert(design, name=_UNNAMED, ports=directed, emit_src=self._sources)
+        return re.sub(r"^attribute \\(top|generator) .*\n", "", text, flags=re.MULTILINE)
+
+    def _instance(self, m: Module, name: str, part: Any, enable: Any, place: Any) -> Instance:
+        """An inserter cannot reach into a black box, so its control becomes a port."""
+        reset: Value = ResetSignal()
+        if inserters := getattr(_used(part), "_transforms_", ()):
+            part = _used(part._elaboratable_)
+        for inserter in inserters:
+            control = inserter.controls["sync"]
+            if isinstance(inserter, EnableInserter):
+                enable = control if enable is None else enable & control
+            else:
+                reset |= control
+        if isinstance(part, Memory):
+            part, enable = _used(Ram.in_place_of(m, part, enable)), None
+        ports = ports_of(part)
+        wires: list[Any] = [("i", "clk", ClockSignal()), ("i", "rst", reset)]
+        wires += [("i", "clock_enable", enable)] * (enable is not None)
+        wires += [("i" if is_input else "o", port, signal) for port, signal, is_input in ports]
+        module = self._module(part, ports, gated=enable is not None)
+        for port, signal, _ in ports:
+            signal.name = f"{name}__{port}"
+        return Instance(module, *wires, src_loc=place)
+
+    def _module(self, part: Any, ports: list[Port], *, gated: bool) -> str:
+        """The name of the part's module, which is converted if it is the first of its kind."""
+        arguments = (part.width, part.depth) if isinstance(part, FIFOInterface) else part.arguments
+        key = type(part), repr(arguments), gated
+        if key not in self._by_arguments:
+            clock_enable = Signal() if gated else None
+            gate = [] if clock_enable is None else [("clock_enable", clock_enable, True)]
+            text = self._text(part, [*gate, *ports], clock_enable)
+            if text not in self._by_text:
+                title = _title(part)
+                self._variants[title] += 1
+                number = f"_{self._variants[title]}" * (self._variants[title] > 1)
+                self._by_text[text] = f"{self._name}_{title}{number}"
+            self._by_arguments[key] = self._by_text[text]
+        return self._by_arguments[key]
+
+
+def _used(part: Any) -> Any:
+    """Spares it Amaranth's warning that it was never elaborated."""
+    part._MustUse__used = True
+    return part
+
+
+def _title(part: Any) -> str:
+    if isinstance(part, Ram):
+        return part.title
+    if isinstance(part, FIFOInterface):
+        return f"fifo_{part.depth}x{part.width}"
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(part).__name__).lower()
