@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from systolith.export import design, image, interface, manifest
+from systolith.export import design, fusesoc, image, interface, manifest
 from systolith.export.graph import graph_model
 from systolith.export.model import Model
 from systolith.export.self_test import Sample, self_test
@@ -32,11 +32,12 @@ class Exported(NamedTuple):
 
 def hardware_files(config: Config) -> dict[str, bytes]:
     """By name: the design, and the C that drives it."""
-    return {
+    files = {
         "systolith.v": design.verilog(config).encode(),
         "systolith.toml": design.toml(config).encode(),
         **runtime_files(config),
     }
+    return files | {"systolith.core": fusesoc.core(config, files).encode()}
 
 
 def runtime_files(config: Config) -> dict[str, bytes]:
