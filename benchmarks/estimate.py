@@ -23,6 +23,7 @@ from systolith.examples import EXAMPLES
 from systolith.options import Options
 from systolith.runs.hardware import choose_hardware
 from systolith.runs.workload import Workload
+from systolith_hw.config import BUS_WIDTHS
 
 ARRAYS = ("16x16", "16x32", "8x8")
 LONG_LAYER_CYCLES = 1000
@@ -79,10 +80,10 @@ def _cycles(layers: Sequence[Counters]) -> int:
 
 
 def _rows(
-    jobs: dict[str, Workload], arrays: Sequence[str], most_cycles: float, notes: list[str]
+    jobs: dict[str, Workload], options: argparse.Namespace, notes: list[str]
 ) -> Iterator[tuple[str, ...]]:
-    for array in arrays:
-        config = choose_hardware(Options(array=array)).config
+    for array in options.array or ARRAYS:
+        config = choose_hardware(Options(array=array, bus_bits=options.bus_bits)).config
         with cosim.simulate(config) as device:
             for memory in PRESETS.values():
                 runs = []
@@ -90,7 +91,7 @@ def _rows(
                     label = f"{name} on {array}, {memory}"
                     program = driver.compile_graph(workload.graph, config, memory)
                     estimated = driver.estimate_program(program, memory)
-                    if _cycles(estimated) > most_cycles:
+                    if _cycles(estimated) > options.most_cycles:
                         notes.append(f"Left out, as longer than --most-cycles: {label}")
                     elif estimated:
                         runs.append(
@@ -116,6 +117,7 @@ def _summary(runs: Sequence[Comparison]) -> tuple[str, ...]:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--array", action="append", help=f"default: {', '.join(ARRAYS)}")
+    parser.add_argument("--bus-bits", type=int, choices=BUS_WIDTHS, help="default: 128")
     parser.add_argument("--most-cycles", type=float, default=inf, help="leave out longer runs")
     parser.add_argument("--only", default="", help="the graphs whose names contain this")
     options = parser.parse_args(arguments)
@@ -128,7 +130,7 @@ def main(arguments: list[str] | None = None) -> None:
                 jobs[name] = workload_for(path, given)
             except InputError as error:
                 notes.append(f"Left out, as it does not run as it stands: {name}: {error}")
-    print_table(HEADINGS, _rows(jobs, options.array or ARRAYS, options.most_cycles, notes))
+    print_table(HEADINGS, _rows(jobs, options, notes))
     print("\n".join(notes))
 
 

@@ -21,7 +21,8 @@ _LUTS_PER_BANK_BYTE = 170
 _LUTS_PER_LANE = 2_140
 _LUTS_PER_PAIR = 40
 _LUTS_PER_VECTOR_LANE = 2_800
-_NARROW_BUS_LUTS = 100
+_LUTS_PER_BEAT_PART = 40
+"""Of the adapters of a narrow bus, for which Yosys counts 84 LUTs at 64 bits and 159 at 32."""
 _DSPS_PER_REQUANTIZER = 4
 _LUTS_PER_LUT_RAM = 6
 _INSTRUCTION_HALVES = (140, 119)
@@ -69,7 +70,8 @@ def estimate_area(config: Config) -> Area:
     luts = _FIXED_LUTS + _LUTS_PER_BANK_BYTE * width
     luts += lanes * (_LUTS_PER_LANE + _LUTS_PER_PAIR * config.rows)
     luts += config.vector_lanes * _LUTS_PER_VECTOR_LANE
-    luts += _NARROW_BUS_LUTS * (config.beat_parts > 1)
+    if config.beat_parts > 1:
+        luts += config.beat_parts * _LUTS_PER_BEAT_PART
     # Each pair of PEs has a multiplier, but for the top row, which multiplies in LUTs.
     dsps = lanes * (config.rows - 1 + _DSPS_PER_REQUANTIZER)
     blocks = 0

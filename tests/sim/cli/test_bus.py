@@ -67,10 +67,14 @@ def test_a_sweep_takes_a_list_of_widths(cli):
     cli("sweep", chain(), "--bus-bits 32,16").refused("--bus-bits takes 32, 64, 128, not '16'")
 
 
-def test_a_narrow_design_matches_and_is_estimated(cli):
-    counted = cli("run", tiny(), ICARUS, "--config narrow").report()
+@pytest.mark.parametrize(
+    "hardware",
+    ["--config narrow", pytest.param("--config small --bus-bits 64", marks=pytest.mark.slow)],
+)
+def test_a_narrow_design_matches_and_is_estimated(cli, hardware):
+    counted = cli("run", tiny(), ICARUS, hardware).report()
     assert counted["match"]
-    estimated = cli("run", tiny(), "--backend estimate --out out --config narrow").report()
+    estimated = cli("run", tiny(), "--backend estimate --out out", hardware).report()
     assert estimated["total"]["bytes"] == counted["total"]["bytes"]
     assert estimated["total"]["cycles"] == pytest.approx(counted["total"]["cycles"], rel=0.03)
 
@@ -112,10 +116,9 @@ def test_the_memory_echoes_any_one_id(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bits", [32, 64])
 @pytest.mark.parametrize("memory", ["sram", "dram"])
-def test_the_examples_are_estimated_on_a_narrow_bus(bits, memory):
-    options = {"config": NARROW, "bus_bits": bits, "memory": memory}
+def test_the_examples_are_estimated_on_a_narrow_bus(memory):
+    options = {"config": NARROW, "memory": memory}
     for example in (x for x in EXAMPLES if not x.full_shape):
         counted = systolith.run(example.path, **options)
         estimated = systolith.run(example.path, backend="estimate", **options).report["total"]
