@@ -104,7 +104,9 @@ class Accelerator(Component):
             strobes.input_beats.eq(reader.arrived.load),
             strobes.output_beats.eq(writer.fetching),
             strobes.vector.eq(core.vector_beat),
-            *(strobes[name].eq(core.cause[name] & controller.busy) for name in CAUSES.members),
+            *(strobes[name].eq(core.cause[name]) for name in CAUSES.members),
+            # A core in reset gives this cause.
+            strobes.waiting_commands.eq(core.cause.waiting_commands & controller.busy),
             faults.read_error.eq(reader.failed),
             faults.write_error.eq(writer.failed),
             faults.illegal_command.eq(core.status.illegal),

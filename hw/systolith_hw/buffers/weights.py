@@ -23,7 +23,7 @@ def line_signature(config: Config) -> wiring.Signature:
 
     asking, position : it wants the line that holds this position in the stream.
     line : that line, `timing.WEIGHT_READ` cycles later.
-    yielding : a level; after that line, the other reader may go first.
+    yielding : a level from the records' reader; after that line, the tiles may go first.
     rival : a level; the other reader is asking, and is not being served and yielding.
     written : the bytes that have been appended to the stream so far.
     """
@@ -66,8 +66,10 @@ class WeightBuffer(Component):
         m.d.sync += beats.eq(beats + self.beats.valid)
 
         position = Mux(self.tiles.asking, self.tiles.position, self.records.position)
-        parts = []
-        for part in range(line_bytes // BUS_BYTES):
+        parts, count = [], line_bytes // BUS_BYTES
+        writing = Signal(count)
+        m.d.comb += writing.bit_select(written[beat_bits:line_bits], 1).eq(self.beats.valid)
+        for part in range(count):
             depth = self._config.weight_bytes // line_bytes
             ram: Any = memory.Memory(shape=8 * BUS_BYTES, depth=depth, init=[])
             m.submodules[f"part_{part}"] = ram
@@ -75,15 +77,16 @@ class WeightBuffer(Component):
             m.d.comb += [
                 write.addr.eq(written[line_bits:]),
                 write.data.eq(self.beats.payload),
-                write.en.eq(self.beats.valid & (written[beat_bits:line_bits] == part)),
+                write.en.eq(writing[part]),
                 read.addr.eq(position[line_bits:]),
             ]
             parts.append(read.data)
         line = staged(m, "fetched", Cat(parts))
-        for reader, rival in ((self.tiles, self.records), (self.records, self.tiles)):
-            m.d.comb += (
-                reader.line.eq(line),
-                reader.written.eq(written),
-                reader.rival.eq(rival.asking & (reader.asking | ~rival.yielding)),
-            )
+        tiles, records = self.tiles, self.records
+        m.d.comb += [
+            *(reader.line.eq(line) for reader in (tiles, records)),
+            *(reader.written.eq(written) for reader in (tiles, records)),
+            records.rival.eq(tiles.asking),
+            tiles.rival.eq(records.asking & (tiles.asking | ~records.yielding)),
+        ]
         return m

@@ -32,7 +32,7 @@ class Feeder(Component):
     active : a level; a tile is under way.
     issuing : a strobe; a vector is read.
     finished : a strobe, a cycle after a command's last read.
-    marked : with `finished`, that command's `mark`.
+    marked : that command's `mark`, from `finished` until a cycle after the next tile is taken.
     """
 
     def __init__(self, config: Config) -> None:

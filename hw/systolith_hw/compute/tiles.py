@@ -88,7 +88,7 @@ class TileWalker(Component):
                     goes_on = command.pack & (n + 1 < len(ends))
                     m.d.sync += finished.eq(n + 1), next_offset.eq(Mux(goes_on, rows - end, 0))
             for segment, end in enumerate(ends[:-1], 1):
-                for row in range(1, rows):
+                for row in range(segment, rows):
                     with m.If(command.pack & (end <= row)):
                         m.d.sync += segments[row].eq(segment)
 
@@ -106,7 +106,7 @@ class TileWalker(Component):
             tile.address.eq(staged(m, "address", line_address + x)),
             tile.segments.eq(segments),
             # A line buffer cannot be read in the cycle after its write, so a line has two pixels.
-            tile.extra_pixels.eq(staged(m, "extra_pixels", Mux(depthwise, extra_pixels, 0))),
+            tile.extra_pixels.eq(staged(m, "extra_pixels", extra_pixels)),
             tile.extra_lines.eq(staged(m, "extra_lines", Mux(depthwise, extra_lines, 0))),
             tile.first.eq(first),
             tile.last.eq(closes | (command.blocks & (finished != 0))),

@@ -92,10 +92,8 @@ class ComputeUnit(Component):
 
         # After a small block is through, the loader may still be reading its last tile.
         lingering = Signal()
-        lingering_mark = Signal()
         finished = feeder.finished | lingering
-        mark = Mux(lingering, lingering_mark, feeder.marked)
-        m.d.sync += lingering.eq(finished & ~control.done), lingering_mark.eq(mark)
+        m.d.sync += lingering.eq(finished & ~control.done)
         skip = named(m, "skip", due & ~start & ~feeder.active & ~finished & ~skipping)
         m.d.sync += [
             skipping.eq(skip),
@@ -105,7 +103,7 @@ class ComputeUnit(Component):
             control.done.eq(
                 (finished & (~self.weights.asking | loaded | feeder.active)) | skipping
             ),
-            self.marks.valid.eq(control.done & Mux(skipping, commands.payload.mark, mark)),
+            self.marks.valid.eq(control.done & Mux(skipping, commands.payload.mark, feeder.marked)),
             control.working.eq(feeder.active),
             control.progress.eq(feeder.issuing),
             control.waits.eq(

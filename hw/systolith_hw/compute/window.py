@@ -104,7 +104,7 @@ class Window(Component):
         y_limit = staged(m, "y_limit", command.y_limit)
 
         def clamped(value: Value) -> Value:
-            return Mux(value < 0, 0, Mux(value > width, width, value))[: width.bit_length()]
+            return Mux(value[-1], 0, Mux(value > width, width, value))[: width.bit_length()]
 
         def within(name: str, offset: Value) -> Value:
             # As an unsigned number, a negative y is beyond every limit.

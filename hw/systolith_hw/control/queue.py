@@ -109,12 +109,12 @@ class CommandQueue(Component):
         with m.If(fifo.r_rdy & ~filled[0] & (fifo.r_data[:OPCODE_BITS] == PREFIX)):
             prefix = data.View(PREFIX_WORD, fifo.r_data[: PREFIX_WORD.size])
             m.d.sync += after_vector.eq(prefix.after_vector)
-        with m.Elif(fifo.r_rdy & ~whole):
+        with m.Elif(fifo.r_rdy):
             m.d.sync += filled.eq(Cat(1, filled))
             if short := FORMS.get(SHORT + self._kind.unit):
                 with m.If(filled[short.words - 2] & command.short):
                     m.d.sync += filled.eq(-1)
-        with m.If(fifo.r_rdy & ~whole):
+        with m.If(fifo.r_rdy):
             for word, held in zip(words, filled, strict=True):
                 with m.If(~held):
                     m.d.sync += word.eq(fifo.r_data)

@@ -26,6 +26,11 @@ SLOT = data.StructLayout(
 """One instruction for one vector of a strip."""
 
 
+def has_parts(config: Config) -> bool:
+    """Whether any vector takes several beats. If not, nothing needs to count them."""
+    return timing.vector_beats(config, Element.WORD) > 1
+
+
 def part_shape(config: Config) -> range:
     """Numbers the beats of one vector."""
     return range(max(2, timing.vector_beats(config, Element.WORD)))

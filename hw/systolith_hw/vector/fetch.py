@@ -17,6 +17,7 @@ from systolith_hw.logic import Component, delayed, has_room, history, layout_of,
 from systolith_hw.vector.beats import (
     beat_layout,
     by_element,
+    has_parts,
     has_stores,
     last_part,
     part_shape,
@@ -72,7 +73,9 @@ class Fetcher(Component):
         m.submodules.queue = queue
         room = has_room(m, "room", queue.depth, issuing, queue.r_en & queue.r_rdy)
         is_part = named(m, "is_part", ~table & ~scalar)
-        slot_ends = named(m, "slot_ends", is_part & (part == last_load | last_store))
+        slot_ends = is_part
+        if has_parts(config):
+            slot_ends = named(m, "slot_ends", is_part & (part == last_load | last_store))
         reads = table | scalar | loads
         m.d.comb += [
             bank.valid.eq(active & room & reads),
@@ -99,13 +102,14 @@ class Fetcher(Component):
             with m.Elif(scalar):
                 m.d.sync += scalar.eq(0)
             with m.Else():
-                m.d.sync += [
-                    part.eq(part + 1),
-                    address.eq(address + self._part_step(request)),
-                    loads.eq(loads & (part != last_load)),
-                    stores.eq(stores & (part != last_store)),
-                    active.eq(~slot_ends),
-                ]
+                m.d.sync += active.eq(~slot_ends)
+                if has_parts(config):
+                    m.d.sync += [
+                        part.eq(part + 1),
+                        address.eq(address + self._part_step(request)),
+                        loads.eq(loads & (part != last_load)),
+                        stores.eq(stores & (part != last_store)),
+                    ]
         with m.If(self.requests.valid & self.requests.ready):
             real = ~new.padding
             moves = (new.slot.registers == 0) | (new.scalar_address != request.scalar_address)
@@ -113,23 +117,27 @@ class Fetcher(Component):
                 request.eq(new),
                 address.eq(new.vector_address),
                 table_address.eq(command.table_buffer),
-                part.eq(0),
                 active.eq(1),
                 table.eq(new.first & command.load_table),
                 scalar.eq(real & new.has_scalar & moves),
                 loads.eq(real & new.vector.any()),
                 stores.eq(new.slot.last & has_stores(command)),
-                last_load.eq(Mux(real, last_part(config, new.vector), 0)),
-                last_store.eq(Mux(new.slot.last, last_part(config, command.output), 0)),
             ]
+            if has_parts(config):
+                m.d.sync += [
+                    part.eq(0),
+                    last_load.eq(Mux(real, last_part(config, new.vector), 0)),
+                    last_store.eq(Mux(new.slot.last, last_part(config, command.output), 0)),
+                ]
 
         beat: Any = Signal(beat_layout(config))
         m.d.comb += [
             beat.slot.eq(request.slot),
             beat.part.eq(part),
             beat.table.eq(table),
-            beat["scalar"].eq(scalar & ~table),
-            beat.loads.eq(loads & is_part),
+            # An operand's own beat comes last, and replaces what the lanes took from earlier ones.
+            beat["scalar"].eq(scalar),
+            beat.loads.eq(loads),
             beat.stores.eq(stores & is_part),
             beat.executes.eq(slot_ends & ~request.padding),
             queue.w_data.eq(Cat(delayed(m, "arriving", beat, timing.BANK_READ), bank.data)),

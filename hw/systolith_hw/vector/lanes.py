@@ -11,7 +11,7 @@ from systolith_hw.config import Config
 from systolith_hw.drain.scale import loan_signature
 from systolith_hw.instructions import VECTOR_REGISTERS, Element, Multiply, Source
 from systolith_hw.logic import Component, delayed, named, resized, staged
-from systolith_hw.vector.beats import ENDS, beat_layout, by_element
+from systolith_hw.vector.beats import ENDS, beat_layout, by_element, has_parts
 from systolith_hw.vector.fetch import fetched_layout
 from systolith_hw.vector.lane import CONTROLS, Lane
 from systolith_hw.vector.program import OPERATION, reader_signature
@@ -139,7 +139,8 @@ class Lanes(Component):
 
         elements = []
         for lane in range(config.vector_lanes):
-            with m.If(controls.advance & beat.loads & (beat.part == part_with(lane))):
+            arrives = controls.advance & beat.loads
+            with m.If(arrives & (beat.part == part_with(lane)) if has_parts(config) else arrives):
                 elements.append(staged(m, f"element_{lane}", unpacked(operation.vector, lane)))
         with m.If(controls.advance & beat["scalar"]):
             scalar = staged(m, "scalar", unpacked(operation["scalar"], 0))

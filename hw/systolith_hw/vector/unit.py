@@ -86,6 +86,6 @@ class VectorUnit(Component):
             control.done.eq(writer.done),
             control.working.eq(started),
             control.progress.eq(lanes.working),
-            control.waits.eq(wait_flags(command=awake & ~complete & ~started)),
+            control.waits.eq(wait_flags(command=awake & ~complete)),
         ]
         return m

@@ -19,6 +19,7 @@ from systolith_hw.vector.beats import (
     by_element,
     cursor_at,
     cursor_layout,
+    has_parts,
     has_stores,
     last_lane,
     last_part,
@@ -137,7 +138,6 @@ class Writer(Component):
         left = Signal(range(Element.WORD.size * config.vector_lanes + 1))
         part = Signal(part_shape(config))
         final = Signal()
-        vector_ends = part == last_part(config, output)
 
         def bytes_of(elements: Value) -> Any:
             return by_element(output, lambda x: elements.shift_left(exact_log2(x.size)) if x else 0)
@@ -149,17 +149,22 @@ class Writer(Component):
         )
         with m.If(self.start):
             m.d.sync += cursor.eq(cursor_at(config, command.buffer))
-        with m.If(queue.w_en):
-            m.d.sync += [
-                part.eq(part + 1),
-                address.eq(address + width),
-                left.eq(Mux(left > width, left - width, 0)),
-                queue.w_en.eq(~vector_ends),
-            ]
+        count: Value = left
+        is_final: Value = final
+        m.d.sync += queue.w_en.eq(0)
+        if has_parts(config):
+            vector_ends = part == last_part(config, output)
+            count, is_final = Mux(left > width, width, left), final & vector_ends
+            with m.If(queue.w_en):
+                m.d.sync += [
+                    part.eq(Mux(vector_ends, 0, part + 1)),
+                    address.eq(address + width),
+                    left.eq(Mux(left > width, left - width, 0)),
+                    queue.w_en.eq(~vector_ends),
+                ]
         with m.If(results.valid & has_stores(command)):
             values = [staged(m, f"value_{n}", value) for n, value in enumerate(results.values)]
             m.d.sync += [
-                part.eq(0),
                 address.eq(cursor.address),
                 left.eq(Mux(results.ends.row, tail, whole)),
                 queue.w_en.eq(1),
@@ -176,7 +181,7 @@ class Writer(Component):
         beat = data.View(self._beat, queue.w_data)
         m.d.comb += [
             beat.address.eq(address),
-            beat.count.eq(Mux(left > width, width, left)),
+            beat.count.eq(count),
             beat.data.eq(by_element(output, packed)),
-            beat.final.eq(final & vector_ends),
+            beat.final.eq(is_final),
         ]
