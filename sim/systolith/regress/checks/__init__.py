@@ -41,6 +41,7 @@ TESTS = {
     "streams.vector_reductions": _test(vectors.reductions, 0.01),
     "streams.vector_crowded": _test(vectors.crowded, 0.005),
     "streams.vector_loops": _varied(vectors.longest, vectors.LONGEST),
+    "streams.vector_late_program": _test(vectors.late_program, 0.005),
     "streams.slow_memory": _test(streams.slow_memory, 0.005),
     "streams.round_trip": _test(streams.round_trip, 0.01),
     "streams.crowded_marks": _test(streams.crowded_marks, 0.01),

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from systolith.device import Memory
+from systolith.driver import runtime
 from systolith.regress import stream_runs as runs
 from systolith.regress import values
 from systolith.regress.bench import Bench, expect
@@ -73,22 +74,29 @@ OPERATIONS = {
 }
 
 
+_WEIGHING = Instruction(
+    a=0, b=Source.VECTOR, multiply=Multiply.SCALE, shift=16, vector=Element.WORD, vector_buffer=512
+)
+"""Multiplies each result by noise. In a plain sum, two wrong signs would cancel."""
+
+
 def arithmetic(x: Instruction, bench: Bench, dice: Dice) -> None:
-    """Every pair of the special values, and then of values near each awkward exponent. Each row
-    is summed as integers, so that many results need little room."""
+    """Every pair of the special values in every lane, and then pairs of values near each awkward
+    exponent. Each row is summed as integers, so that many results need little room."""
     stream, rng = StreamBuilder(bench.config, dice.data()), dice.data()
     if x.in_float:
-        lists = [np.add.outer([0, 1 << 31], values.SPECIAL_FLOATS)]
-        lists += [values.floats(rng, 32, exponent) for exponent in values.EXPONENTS]
+        special = np.add.outer([0, 1 << 31], values.SPECIAL_FLOATS).ravel()
+        others = [values.floats(rng, 24, exponent) for exponent in values.EXPONENTS]
     else:
-        lists = [np.multiply.outer([1, -1], values.SPECIAL_INTEGERS)]
-        lists += [values.integers(rng, 32) for _ in range(8)]
-    for number, words in enumerate(lists):
+        special = np.multiply.outer([1, -1], values.SPECIAL_INTEGERS).ravel()
+        others = [values.integers(rng, 24) for _ in range(8)]
+    lists = [np.roll(special, lane) for lane in range(bench.config.vector_lanes)]
+    for number, words in enumerate(lists + others):
         _load(stream, words)
-        program = (replace(x, shift=number and dice.between(0, 63)),)
-        count = words.size
-        stream.add(Vector(rows=count, length=count, bank=1, reduce=Reduce.SUM, program=program))
-        stream.add(Store(memory=stream.scratch + 256 * number, bank=1, length=_WORD * count))
+        program = (replace(x, shift=number and dice.between(0, 63)), _WEIGHING)
+        command = Vector(instructions=2, bank=1, reduce=Reduce.SUM, program=program)
+        stream.add(replace(command, rows=len(words), length=len(words)))
+        stream.add(Store(memory=stream.scratch + 256 * number, bank=1, length=_WORD * len(words)))
     runs.run_stream(bench, dice, stream, _FAST)
 
 
@@ -176,6 +184,24 @@ def abort(bench: Bench, dice: Dice) -> None:
     faults.expect_fault(bench, Fault.ABORTED)
     runs.check_no_stray_write(bench, stream)
     runs.run_stream(bench, dice, vector_stream(dice, bench.config))
+
+
+def late_program(bench: Bench, dice: Dice) -> None:
+    """While its instructions trickle in, a VECTOR says that it waits for them, unless it still
+    waits for another unit. Once it runs, it waits for nothing."""
+    stream, latency = StreamBuilder(bench.config, dice.data()), 400
+    program = (_COUNTING,) * MOST_INSTRUCTIONS
+    command = Vector(instructions=len(program), reduce=Reduce.SUM, program=program)
+    for after_load, waits in ((0, Wait.COMMAND), (1, Wait.LOAD)):
+        code = encode(Load(memory=stream.scratch)) + encode(replace(command, after_load=after_load))
+        runs.load(bench, dice, stream, code, Memory(BUS_BYTES, latency))
+        runs.start(bench)
+        bench.wait(latency + latency // 2)
+        expect("the state of a VECTOR without its program", bench.read("vector_state"), waits)
+        while not bench.read("vector"):
+            bench.wait(20)
+        expect("the state of a running VECTOR", bench.read("vector_state"), 0)
+        runtime.finish(bench)
 
 
 def deadlock(bench: Bench, dice: Dice) -> None:
