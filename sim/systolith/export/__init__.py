@@ -98,8 +98,8 @@ def _packaged(*names: str) -> dict[str, bytes]:
 
 def check_folder(folder: Path, reads: Reads) -> None:
     """Refuses before a graph is quantized, where `write` would refuse its program afterwards."""
-    names = ["manifest.json", "program.bin", "constants.bin", "systolith_model.c"]
-    check(folder, [INDEX, *names], reads)
+    names = ["manifest.json", "program.bin", "constants.bin"]
+    check(folder, [INDEX, *names, "systolith_model.h", "systolith_model.c"], reads)
 
 
 def write(folder: Path, files: Mapping[str, bytes], reads: Reads | None = None) -> None:

@@ -36,12 +36,21 @@ class _Builder:
         self._pointers: dict[str, str] = {}
         self._functions: dict[tuple[str, str], str] = {}
         self._levels: dict[str, Levels] = {}
+        self._rounders: list[str] = []
+        """The nodes whose C is not exact."""
         self._inexact: set[str] = set()
+        """The tensors that come of those."""
 
     def build(self) -> Model:
         graph, model = self._graph, self._model
         self._place_tensors()
         statements = list(self._statements())
+        if nodes := self._rounders:
+            more = f" and {len(nodes) - 3:,} more" * (len(nodes) > 3)
+            model.warnings.append(
+                "float arithmetic on the host may differ in its last bits from the golden "
+                f"model's, in {', '.join(nodes[:3])}{more}"
+            )
         return replace(
             model,
             inputs=[Port(name, graph.tensors[name]) for name in graph.inputs],
@@ -60,18 +69,16 @@ class _Builder:
         ]
         born = {name: time for time, (_, made) in enumerate(ends) for name in made}
         last = born | {name: time for time, (used, _) in enumerate(ends) for name in used}
-        for side, kind, names in (
-            ("inputs", "const ", graph.inputs),
-            ("outputs", "", graph.outputs),
-        ):
-            for index, name in enumerate(names):
-                if side == "inputs" or name in born:
-                    pointer = f"({kind}{c_type(self._types[name].dtype)} *){side}[{index}]"
-                    self._pointers.setdefault(name, pointer)
+        kinds = {name: c_type(self._types[name].dtype) for name in (*graph.inputs, *born)}
+        for index, name in enumerate(graph.inputs):
+            self._pointers[name] = f"(const {kinds[name]} *)inputs[{index}]"
+        for index, name in enumerate(graph.outputs):
+            if name in born:
+                self._pointers[name] = f"({kinds[name]} *)outputs[{index}]"
 
         pools: dict[str, dict[str, range]] = defaultdict(dict)
         for name in (name for name in born if name not in self._pointers):
-            pools[c_type(self._types[name].dtype)][name] = range(born[name], last[name] + 1)
+            pools[kinds[name]][name] = range(born[name], last[name] + 1)
         for kind, lives in pools.items():
             places = pack({name: _buffer("", self._types[name]).size for name in lives}, lives)
             pool, size = f"scratch_{kind.removesuffix('_t')}", max(x.stop for x in places.values())
@@ -79,9 +86,9 @@ class _Builder:
             self._pointers |= {name: f"{pool} + {x.start}" for name, x in places.items()}
 
     def _pointer(self, name: str) -> str:
-        return (
-            self._pointers.get(name) or self._model.tables.add(self._program.constants[name]).name
-        )
+        if name not in self._pointers:
+            self._pointers[name] = self._model.tables.add(self._program.constants[name]).name
+        return self._pointers[name]
 
     def _span(self, name: str) -> tuple[str, int]:
         return self._pointer(name), _buffer("", self._types[name]).bytes
@@ -123,10 +130,7 @@ class _Builder:
             return self._callback(number, node, step)
         if not step.exact:
             self._inexact.add(node.output)
-            self._model.warnings.append(
-                f"node {node.name!r} ({operator.kind}) is float arithmetic on the host, which may "
-                "round otherwise in C than in the golden model"
-            )
+            self._rounders.append(f"{node.name!r} ({operator.kind})")
         parameters = [f"const {c_type(x.dtype)} *{x.name}" for x in inputs]
         key = ", ".join([*parameters, f"{c_type(step.output.dtype)} *y"]), body
         if key not in self._functions:

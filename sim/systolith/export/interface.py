@@ -103,13 +103,14 @@ def source(model: Model, checksum: int) -> str:
         *(write(address, x.name, x.bytes) for address, x in model.tables.states),
         "return SYSTOLITH_OK;",
     )
+    code = "\n\n".join([*model.definitions, run, reset])
     return c_file(
         "The steps of the model, in order.",
         _TRY,
         "static const uint8_t *memory; /* The program's, which holds the large constants. */\n"
         "static uint64_t cycles;",
         *(f"systolith_callback {name};" for name in model.callbacks),
-        *map(indented, (*model.tables.definitions, *model.definitions, run, reset)),
+        *map(indented, (*model.tables.definitions(code), code)),
         "uint64_t systolith_model_cycles(void) { return cycles; }",
     )
 

@@ -1,5 +1,6 @@
 """The arrays of the generated C: its constants, and the state that it keeps in the program."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ class Tables:
     def __init__(self, program: Program) -> None:
         self.program = program
         """With the large arrays after its own image. The C finds them from `memory`."""
-        self.definitions: list[str] = []
+        self._in_c: dict[str, Array] = {}
         self.states: list[tuple[int, Buffer]] = []
         """The address of each in the program's memory, and its initial value."""
         self._names: dict[tuple[str, bytes], str] = {}
@@ -32,9 +33,14 @@ class Tables:
             if len(data) > MOST_BYTES_IN_C:
                 self._names[key] = f"((const {kind} *)(memory + {self._place(data)}u))"
             else:
-                self._names[key] = name = f"table_{len(self.definitions)}"
-                self.definitions.append(definition(name, array))
+                self._names[key] = name = f"table_{len(self._in_c)}"
+                self._in_c[name] = array
         return Buffer(self._names[key], array.shape, array.dtype)
+
+    def definitions(self, code: str) -> list[str]:
+        """Of the arrays that `code` uses. An index along an axis of size 1 is never written."""
+        used = set(re.findall(r"\btable_\d+", code))
+        return [definition(name, array) for name, array in self._in_c.items() if name in used]
 
     def add_state(self, initial: Array) -> int:
         """Its address. Loading the program sets it, so each copy of a program has its own."""

@@ -1,4 +1,4 @@
-/* The cache is as unhelpful as one can be. It holds every line at all times, so it fetches one again
+/* The cache is as unhelpful as can be. It holds every line at all times, so it fetches one again
    as soon as that is invalidated. It evicts a dirty line only when a job has ended, over the job's
    results. A line is dirty if it differs from what was fetched. */
 

@@ -230,7 +230,14 @@ class Boards:
                     "systolith.v",
                     HERE / "board.cpp",
                 ),
-                *("-CFLAGS", "-I..", "-MAKEFLAGS", "OPT_FAST=-O1", "-MAKEFLAGS", "OPT_GLOBAL=-O0"),
+                *(
+                    "-CFLAGS",
+                    "-I..",
+                    "-MAKEFLAGS",
+                    "OPT_FAST=-O1",
+                    "-MAKEFLAGS",
+                    "OPT_GLOBAL=-O0",
+                ),
                 cwd=folder,
             )
         compile_c(*sources)
@@ -242,10 +249,10 @@ class Boards:
         done = subprocess.run(["./host", *map(str, arguments)], input=given, capture_output=True)
         return done.returncode, done.stdout, done.stderr.decode()
 
-    def run_model(self, inputs, outputs, mode="hooks"):
+    def run_model(self, inputs, outputs, mode="hooks", config=SMALL):
         """That of the export in `out`, with Python nowhere in the loop."""
         sources = sorted(Path("out").glob("*.c"))
-        self.link(SMALL, *sources, HERE / "model.c", HERE / "cache.c")
+        self.link(config, *sources, HERE / "model.c", HERE / "cache.c")
         sizes = [x.nbytes for x in outputs]
         status, found, cycles = self.run("out/program.bin", mode, *sizes, given=inputs.tobytes())
         assert status == 0, cycles
@@ -272,18 +279,18 @@ def joined(arrays):
 @pytest.mark.parametrize(
     "name", ["cases/tflite/kws_dscnn", "cases/mxnet/quantized_residual", "networks/vit_int8"]
 )
-def test_a_case_gives_its_frameworks_outputs(cli, small, boards, shared, name):
+def test_a_case_gives_its_frameworks_outputs(cli, boards, shared, name):
     case = json.loads((shared / name / "case.json").read_text())
     options = ["--input", shared / name / "input-0.npy"]
     options += ["--weights", shared / name / case["weights"]] if "weights" in case else []
-    assert cli("export", shared / name / case["graph"], *options, small).status == 0
+    assert cli("export", shared / name / case["graph"], *options, "--out out").status == 0
     assert (
         cli("run", shared / name / case["graph"], *options, "--backend golden --out run").status
         == 0
     )
     with np.load(shared / name / "expected-0.npz" if case["exact"] else "run/outputs.npz") as file:
         expected = [file[f"output_{index}"] for index in range(len(file))]
-    assert boards.run_model(np.load(options[1]), expected) == joined(expected)
+    assert boards.run_model(np.load(options[1]), expected, config=DEFAULT) == joined(expected)
     for_risc_v("-c", *Path("out").glob("*.c"))
 
 

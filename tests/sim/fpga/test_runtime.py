@@ -156,6 +156,7 @@ def test_a_write_back_cache_loses_nothing(library, line, hooks):
     assert bench.load() == "done"
     for runs in range(1, 4):
         bench.put(70, bytes([10 * runs]) * 61)
+        bench.device.read(bench.device.context, REGISTERS["status"].offset)
         bench.run(range(40, 200))
         assert bench.get(70, 61) == bytes([10 * runs + 1]) * 61
         bench.run(range(40, 200))

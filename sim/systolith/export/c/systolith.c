@@ -45,7 +45,9 @@ static void set(const systolith_device *device, uint32_t offset, uint32_t value)
 static void publish(const systolith_device *device) { set(device, SYSTOLITH_REG_CONTROL, 0); }
 
 static void clean(const systolith_program *program, uint32_t address, size_t bytes) {
-    if (program->cache && program->cache->clean)
+    if (!program->cache)
+        publish(program->device);
+    else if (program->cache->clean)
         program->cache->clean(program->device->context, program->device->memory + address, bytes);
 }
 
@@ -123,7 +125,6 @@ systolith_result systolith_load_cached(systolith_program *program, const systoli
     program->checksum = word(bytes, CRC);
     /* All of it, since a line that was dirty before could later fall on the accelerator's work. */
     clean(program, 0, program->memory_bytes);
-    publish(device);
     return SYSTOLITH_OK;
 }
 
