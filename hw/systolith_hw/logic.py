@@ -75,18 +75,25 @@ def history(m: Module, name: str, bit: ValueLike, cycles: int) -> Value:
     return Cat(bit, line)
 
 
-def has_room(m: Module, name: str, capacity: int, entering: Value, leaving: Value) -> Signal:
+def has_room(
+    m: Module, name: str, capacity: int, entering: Value, leaving: Value, *, ahead: bool = False
+) -> Signal:
     """Whether fewer than `capacity` items have entered and not left, given a strobe for each.
 
-    It is a register, where a queue's own `w_rdy` is a comparison at the head of a long path.
+    It is a register, where a queue's own `w_rdy` is a comparison at the head of a long path. With
+    `ahead`, it is what that register will hold in the next cycle.
     """
     level = Signal(range(capacity + 1), name=f"{name}_level")
-    room = Signal(name=name, init=1)
+    room, coming = Signal(name=name, init=1), Signal(name=f"{name}_ahead")
+    m.d.comb += coming.eq(room)
+    m.d.sync += room.eq(coming)
     with m.If(entering & ~leaving):
-        m.d.sync += level.eq(level + 1), room.eq(level != capacity - 1)
+        m.d.sync += level.eq(level + 1)
+        m.d.comb += coming.eq(level != capacity - 1)
     with m.Elif(leaving & ~entering):
-        m.d.sync += level.eq(level - 1), room.eq(1)
-    return room
+        m.d.sync += level.eq(level - 1)
+        m.d.comb += coming.eq(1)
+    return coming if ahead else room
 
 
 def rotated(m: Module, name: str, value: Any, amount: Value, *, unit: int, up: bool) -> Value:

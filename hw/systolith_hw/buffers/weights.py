@@ -79,6 +79,7 @@ class WeightBuffer(Component):
                 write.data.eq(self.beats.payload),
                 write.en.eq(writing[part]),
                 read.addr.eq(position[line_bits:]),
+                read.en.eq(self.tiles.asking | self.records.asking),
             ]
             parts.append(read.data)
         line = staged(m, "fetched", Cat(parts))

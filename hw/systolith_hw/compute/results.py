@@ -18,9 +18,14 @@ def finished_signature(config: Config) -> wiring.Signature:
 
 
 def results_signature(config: Config) -> wiring.Signature:
-    """A stream of pixels. `sums` shows the first `lanes` channels, or the rest while `upper`."""
+    """A stream of pixels. `sums` shows the first `lanes` channels, or the rest while `upper`.
+
+    `ahead` is what `valid` will be in the next cycle.
+    """
     sums = data.ArrayLayout(signed(32), config.lanes)
-    return wiring.Signature({"valid": Out(1), "ready": In(1), "upper": In(1), "sums": Out(sums)})
+    return wiring.Signature(
+        {"valid": Out(1), "ahead": Out(1), "ready": In(1), "upper": In(1), "sums": Out(sums)}
+    )
 
 
 class ResultQueue(Component):
@@ -72,6 +77,7 @@ class ResultQueue(Component):
 
         leaving = named(m, "leaving", results.valid & results.ready)
         m.d.comb += [
+            results.ahead.eq(widths.level != leaving),
             widths.r_en.eq(leaving),
             low.r_en.eq(leaving & ~(int8 & leaves_high)),
             high.r_en.eq(leaving & ~(int8 & ~leaves_high)),

@@ -84,15 +84,17 @@ class Window(Component):
         )
         m.submodules.lines = lines
         read, write = lines.read_port(), lines.write_port()
+        buffering = history(m, "buffered", reads.buffering, timing.WINDOW)
         known = Cat(read.data, vector[:line_bits], below)
         m.d.comb += [
             vectors.wave.eq(delayed(m, "entering", reads.wave, timing.WINDOW, reset=True)),
             vectors.vector.eq(vector),
             vectors.taps.eq(Mux(both[-1], known[line_bits:], known[:-line_bits])),
             read.addr.eq(delayed(m, "read_pixel", reads.pixel, timing.WINDOW - 1)),
+            read.en.eq(buffering[-2]),
             write.addr.eq(staged(m, "write_pixel", read.addr)),
             write.data.eq(vectors.taps.as_value()[line_bits:]),
-            write.en.eq(history(m, "buffered", reads.buffering, timing.WINDOW)[-1]),
+            write.en.eq(buffering[-1]),
         ]
         return m
 

@@ -138,13 +138,21 @@ class OutputPath(Component):
         rescale = named(m, "rescale", self.route == Route.RESCALE)
         totalling = named(m, "totalling", adds[_TOTAL] | weighted[WEIGHTED_PASS])
         of_products = named(m, "of_products", blocks[timing.BLOCK_PASS] | weighted[WEIGHTED_PASS])
-        later_pass = adds[_RIGHT] | adds[_LEFT] | adds[_TOTAL] | issued[Route.RESCALE][_RIGHT]
-        later_pass |= of_products
+        passes = {
+            Route.ADD: (_RIGHT, _LEFT, _TOTAL),
+            Route.RESCALE: (_RIGHT,),
+            Route.BLOCKS: (timing.BLOCK_PASS,),
+            Route.WEIGHTED: (WEIGHTED_PASS,),
+        }
+        later_pass = Signal()
+        m.d.sync += later_pass.eq(
+            Cat(issued[kind][cycle - 1] for kind in passes for cycle in passes[kind]).any()
+        )
         # The products are shifted left for the additions' sake. At 63, any block's term is 0.
         block_shift = command.total_shift + WEIGHTED_LEFT_SHIFT
         block_shift = staged(m, "block_shift", Mux(block_shift[6], 63, block_shift)[:6])
         m.d.comb += loan.ready.eq(~(self.issue & (self.route != Route.BLOCKS)) & ~later_pass)
-        later_pass = staged(m, "later_pass", later_pass | loan.ready)
+        not_sums = staged(m, "not_sums", later_pass | loan.ready)
         for index in range(config.lanes):
             lane = Requantizer()
             m.submodules[f"lane_{index}"] = EnableInserter(awake)(lane)
@@ -193,7 +201,7 @@ class OutputPath(Component):
                 m.d.comb += loan.scaled[index].eq(lane.scaled)
             m.d.comb += [
                 lane.operands.eq(operands),
-                lane.value.eq(Mux(later_pass, value, sums)),
+                lane.value.eq(Mux(not_sums, value, sums)),
                 lane.limits.eq(limits),
                 lane.look_up.eq(look_up),
                 lane.table.eq(self.tables[index]),

@@ -55,7 +55,7 @@ class SmallProducts(Component):
         m = Module()
         command, left = self.command, self.weighted[_LEFT]
         # All stands still between its uses, and costs nothing to simulate.
-        scaling, adding = self.scaling, named(m, "adding", self.weighted[_READ:].any())
+        scaling, adding = self.scaling, staged(m, "adding", self.weighted[_READ - 1 : -1].any())
         late_sums = delayed(m, "waiting_sums", self.sums, timing.BLOCK_PASS, enable=scaling)
         multipliers = delayed(m, "late_multipliers", self.multipliers, _READ, enable=scaling)
         operand = delayed(m, "late_operand", self.operand, _RIGHT - _READ, enable=adding)
@@ -65,8 +65,8 @@ class SmallProducts(Component):
         weight = named(m, "weight", Mux(left, command.left_weight, command.right_weight))
         for lane in range(self._lanes):
             addend = Mux(left, self.results[lane], operand[lane])
-            byte = Mux(scaling, factor, Cat(addend[:7], ~addend[7]))
-            number = Mux(scaling, multipliers[lane], weight)
+            byte = Mux(adding, Cat(addend[:7], ~addend[7]), factor)
+            number = Mux(adding, weight, multipliers[lane])
             byte, number = named(m, f"byte_{lane}", byte), named(m, f"number_{lane}", number)
             with m.If(scaling | adding):
                 product = _shift_and_add(m, f"lane_{lane}", number, byte)

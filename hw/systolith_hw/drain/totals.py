@@ -41,7 +41,7 @@ class Totals(Component):
 
     Members
     -------
-    claiming, room : a strobe that reserves a place in the queue, and a level while there is one.
+    claiming, room : a strobe that reserves a place in the queue, and whether the next cycle can.
     summing, term, destination : a strobe, and what it is for.
     terms : `LEAD` cycles later.
     leaving, place, values : a strobe, `timing.TOTALS` cycles after the terms or later, for up to
@@ -94,7 +94,7 @@ class Totals(Component):
             write.en.eq(valid[LEAD]),
             queue.w_data.eq(entry),
             queue.w_en.eq(valid[LEAD] & term.closes),
-            self.room.eq(has_room(m, "places", queue.depth, self.claiming, queue.r_en)),
+            self.room.eq(has_room(m, "places", queue.depth, self.claiming, queue.r_en, ahead=True)),
             self.busy.eq(queue.r_rdy),
         ]
 

@@ -121,7 +121,8 @@ class DrainUnit(Component):
         m.d.comb += fetcher.tiles.ready.eq(
             Mux(active, seamless & tile_ends & issuing, (follows | ~busy) & ~settling)
         )
-        with m.If(named(m, "taking", fetcher.tiles.valid & fetcher.tiles.ready)):
+        taking = named(m, "taking", fetcher.tiles.valid & fetcher.tiles.ready)
+        with m.If(taking):
             m.d.sync += [
                 tile.eq(offered),
                 active.eq(1),
@@ -130,26 +131,39 @@ class DrainUnit(Component):
                 pixel_ends.eq(offered.channels <= lanes),
                 index.eq(0),
             ]
-        with m.If(fetcher.tiles.valid & offered.first & ~active & (follows | ~busy) & ~settling):
+        starting = fetcher.tiles.valid & offered.first & ~active & (follows | ~busy) & ~settling
+        with m.If(starting := named(m, "starting", starting)):
             m.d.sync += command.eq(new), route.eq(route_of(new))
             m.d.sync += move(0, new.buffer, new.operand_buffer)
 
-        # An addition's passes keep their turns, so its requests are paced. A pixel's factor serves
-        # both its groups.
+        # The other units wait on the operand's port and on the scalers within the same cycle. So
+        # whether a group is ready, and whether it needs that port, is worked out a cycle ahead.
+        goes_on = taking | (active & ~(issuing & tile_ends))
+        has_place = totals.room | ~Mux(taking, offered.closes, tile.closes)
+        will_be_ready = named(m, "will_be_ready", goes_on & results.ahead & has_place)
+        paced = Mux(starting, _has_operand(new), _has_operand(command))
+        # A pixel's factor serves both its groups.
+        factored = Mux(
+            starting, (route_of(new) == Route.BLOCKS) & new.factors, blocks & command.factors
+        )
+        factored = named(m, "factored", factored & Mux(issuing, pixel_ends, ~upper))
+        # An addition's passes keep their turns, so its requests are paced.
         turn = Signal(range(timing.OPERAND_PACE))
         due = Mux(route == Route.WEIGHTED, turn[: exact_log2(timing.WEIGHTED_PACE)], turn) == 0
-        ready = active & results.valid & (totals.room | ~tile.closes)
-        paced, factored = _has_operand(command), blocks & command.factors & ~upper
-        requesting = Signal()
-        m.d.sync += turn.eq(turn + 1), requesting.eq(ready & paced & due)
+        awaiting_turn, unhindered = Signal(), Signal()
+        m.d.sync += [
+            turn.eq(turn + 1),
+            awaiting_turn.eq(will_be_ready & paced),
+            unhindered.eq(will_be_ready & ~paced & ~factored),
+            self.operand.valid.eq((awaiting_turn & due) | (will_be_ready & factored)),
+        ]
         channel, records = Mux(upper, lanes, 0), fetcher.records
         multipliers = records[0].as_value().word_select(upper, 16 * lanes)
         m.d.comb += [
-            self.operand.valid.eq(requesting | (ready & factored)),
             self.operand.bank.eq(command.operand_bank),
             self.operand.request.address.eq(operands[2] + channel),
             path.reading.eq(self.operand.valid & self.operand.ready),
-            issuing.eq(Mux(paced | factored, path.reading, ready)),
+            issuing.eq(unhindered | path.reading),
             results.ready.eq(issuing & pixel_ends),
             results.upper.eq(upper),
             fetcher.quiet.eq(~active & ~path.busy),
