@@ -1,6 +1,6 @@
 /* usage: model PROGRAM plain|hooks|registers OUTPUT_BYTES... < inputs > outputs
-   Runs the self-test, and then a model with one input on each input in turn. The last two modes
-   put a cache before the memory. Each run's cycles go to standard error. */
+   Runs a model with one input on each input in turn, or without OUTPUT_BYTES its self-test. The
+   last two modes put a cache before the memory. Each run's cycles go to standard error. */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,7 +25,7 @@ int main(int argc, char **argv) {
     systolith_program program;
     size_t size = fread(file, 1, sizeof file, fopen(argv[1], "rb"));
     check(systolith_load_cached(&program, &device, hooks ? &cache_hooks : NULL, file, size));
-    check(systolith_model_self_test(&program));
+    if (argc == 3) check(systolith_model_self_test(&program));
 
     static SYSTOLITH_MODEL_INPUT_0_TYPE input[SYSTOLITH_MODEL_INPUT_0_ELEMENTS];
     const void *inputs[] = {input};

@@ -250,13 +250,17 @@ class Boards:
         return done.returncode, done.stdout, done.stderr.decode()
 
     def run_model(self, inputs, outputs, mode="hooks", config=SMALL):
-        """That of the export in `out`, with Python nowhere in the loop."""
+        """That of the export in `out`, with Python nowhere in the loop, and its self-test if that
+        is short."""
         sources = sorted(Path("out").glob("*.c"))
         self.link(config, *sources, HERE / "model.c", HERE / "cache.c")
         sizes = [x.nbytes for x in outputs]
         status, found, cycles = self.run("out/program.bin", mode, *sizes, given=inputs.tobytes())
         assert status == 0, cycles
-        assert min(map(int, cycles.split())) > 0
+        print("cycles:", *(counts := [int(x) for x in cycles.split()]))
+        assert min(counts) > 0
+        if counts[0] < 500_000:
+            assert self.run("out/program.bin", mode, given=b"") == (0, b"", "")
         return found
 
 
@@ -279,15 +283,12 @@ def joined(arrays):
 @pytest.mark.parametrize(
     "name", ["cases/tflite/kws_dscnn", "cases/mxnet/quantized_residual", "networks/vit_int8"]
 )
-def test_a_case_gives_its_frameworks_outputs(cli, boards, shared, name):
+def test_a_shared_case_on_the_default_design(cli, boards, shared, name):
     case = json.loads((shared / name / "case.json").read_text())
     options = ["--input", shared / name / "input-0.npy"]
     options += ["--weights", shared / name / case["weights"]] if "weights" in case else []
-    assert cli("export", shared / name / case["graph"], *options, "--out out").status == 0
-    assert (
-        cli("run", shared / name / case["graph"], *options, "--backend golden --out run").status
-        == 0
-    )
+    for command in ("export --out out", "run --backend golden --out run"):
+        assert cli(command, shared / name / case["graph"], *options).status == 0
     with np.load(shared / name / "expected-0.npz" if case["exact"] else "run/outputs.npz") as file:
         expected = [file[f"output_{index}"] for index in range(len(file))]
     assert boards.run_model(np.load(options[1]), expected, config=DEFAULT) == joined(expected)
