@@ -46,6 +46,7 @@ class OutputPath(Component):
     -------
     command, route : steady while `busy`, unless it and the one before both have mode QUANTIZE.
     wake : a level, high in every cycle that may have an `issue`.
+    booking : a strobe in the cycle before each `issue` but a block's, and before a refused one.
     issue, sums, record : a strobe and its vector. In RESCALE mode, `record` stays while `busy`.
     multipliers : the record of a block, with `issue`.
     reading, operand : a strobe, and the operand's bytes `timing.BANK_READ` cycles after it.
@@ -53,7 +54,7 @@ class OutputPath(Component):
     done, results : a strobe, `timing.OUTPUT[route]` cycles after `issue`, and its int8 vector.
     summing, raw : in their place for int32: a strobe, and `totals.LEAD` cycles later its vector.
     busy : a level, for `timing.OUTPUT[route] + 1` cycles from the one after an `issue`.
-    loan : lends the scalers in each cycle in which no pass enters them.
+    loan : lends the scalers in each cycle for which no pass has booked them.
     """
 
     def __init__(self, config: Config) -> None:
@@ -62,6 +63,7 @@ class OutputPath(Component):
             command=In(layout_of(Drain)),
             route=In(Route),
             wake=In(1),
+            booking=In(1),
             issue=In(1),
             sums=In(data.ArrayLayout(signed(32), config.lanes)),
             record=In(record_layout(config)),
@@ -144,15 +146,13 @@ class OutputPath(Component):
             Route.BLOCKS: (timing.BLOCK_PASS,),
             Route.WEIGHTED: (WEIGHTED_PASS,),
         }
-        later_pass = Signal()
-        m.d.sync += later_pass.eq(
-            Cat(issued[kind][cycle - 1] for kind in passes for cycle in passes[kind]).any()
-        )
+        later = Cat(issued[kind][cycle - 1] for kind in passes for cycle in passes[kind])
+        m.d.sync += loan.ready.eq(~self.booking & ~later.any())
+        first_pass = staged(m, "first_pass", self.issue & (self.route != Route.BLOCKS))
         # The products are shifted left for the additions' sake. At 63, any block's term is 0.
         block_shift = command.total_shift + WEIGHTED_LEFT_SHIFT
         block_shift = staged(m, "block_shift", Mux(block_shift[6], 63, block_shift)[:6])
-        m.d.comb += loan.ready.eq(~(self.issue & (self.route != Route.BLOCKS)) & ~later_pass)
-        not_sums = staged(m, "not_sums", later_pass | loan.ready)
+
         for index in range(config.lanes):
             lane = Requantizer()
             m.submodules[f"lane_{index}"] = EnableInserter(awake)(lane)
@@ -201,7 +201,7 @@ class OutputPath(Component):
                 m.d.comb += loan.scaled[index].eq(lane.scaled)
             m.d.comb += [
                 lane.operands.eq(operands),
-                lane.value.eq(Mux(not_sums, value, sums)),
+                lane.value.eq(Mux(first_pass, sums, value)),
                 lane.limits.eq(limits),
                 lane.look_up.eq(look_up),
                 lane.table.eq(self.tables[index]),

@@ -142,15 +142,15 @@ class DrainUnit(Component):
         has_place = totals.room | ~Mux(taking, offered.closes, tile.closes)
         will_be_ready = named(m, "will_be_ready", goes_on & results.ahead & has_place)
         paced = Mux(starting, _has_operand(new), _has_operand(command))
+        of_blocks = Mux(starting, route_of(new) == Route.BLOCKS, blocks)
         # A pixel's factor serves both its groups.
-        factored = Mux(
-            starting, (route_of(new) == Route.BLOCKS) & new.factors, blocks & command.factors
-        )
+        factored = of_blocks & Mux(starting, new.factors, command.factors)
         factored = named(m, "factored", factored & Mux(issuing, pixel_ends, ~upper))
         # An addition's passes keep their turns, so its requests are paced.
         turn = Signal(range(timing.OPERAND_PACE))
         due = Mux(route == Route.WEIGHTED, turn[: exact_log2(timing.WEIGHTED_PACE)], turn) == 0
-        awaiting_turn, unhindered = Signal(), Signal()
+        awaiting_turn = Signal()
+        unhindered = Signal()
         m.d.sync += [
             turn.eq(turn + 1),
             awaiting_turn.eq(will_be_ready & paced),
@@ -170,6 +170,7 @@ class DrainUnit(Component):
             path.command.eq(command),
             path.route.eq(route),
             path.wake.eq(results.valid),
+            path.booking.eq((awaiting_turn & due) | (will_be_ready & ~paced & ~of_blocks)),
             path.issue.eq(issuing),
             path.sums.eq(results.sums),
             path.record.eq(Mux(upper, records[1], records[0])),

@@ -78,7 +78,7 @@ class Fetcher(Component):
             slot_ends = named(m, "slot_ends", is_part & (part == last_load | last_store))
         reads = table | scalar | loads
         m.d.comb += [
-            bank.valid.eq(active & room & reads),
+            bank.valid.eq(room & reads),
             bank.bank.eq(Mux(table, command.bank, request.bank)),
             bank.request.address.eq(
                 Mux(table, table_address, Mux(scalar, request.scalar_address, address))
@@ -102,7 +102,7 @@ class Fetcher(Component):
             with m.Elif(scalar):
                 m.d.sync += scalar.eq(0)
             with m.Else():
-                m.d.sync += active.eq(~slot_ends)
+                m.d.sync += active.eq(~slot_ends), loads.eq(0)
                 if has_parts(config):
                     m.d.sync += [
                         part.eq(part + 1),

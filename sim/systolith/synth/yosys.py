@@ -10,6 +10,16 @@ from systolith.synth import tools
 
 TITLES = {"luts": "LUTs", "flip_flops": "flip-flops", "block_rams": "block RAMs", "dsps": "DSPs"}
 
+_EARLY_FLIP_FLOP = """\
+module EARLY_FF(input CLK, LSR, CE, DI, output Q);
+  parameter GSR = "", CEMUX = "", CLKMUX = "", LSRMUX = "", SRMODE = "", REGSET = "";
+  specify
+    $setup(CE, posedge CLK, 4000);
+    $setup(LSR, posedge CLK, 4000);
+  endspecify
+endmodule
+"""
+
 
 class Family(NamedTuple):
     name: str
@@ -24,8 +34,13 @@ ECP5 = Family(
         # No result depends on a read of a word in the cycle of its write, so block RAMs need no
         # logic to settle such a collision.
         "synth_ecp5 -no-rw-check -run :map_luts",
+        # ABC does not see that an enable or a reset fans out to many registers. While it maps,
+        # a stand-in for the flip-flop asks for those 4,000 ps earlier.
+        f"read_verilog -lib -specify <<END\n{_EARLY_FLIP_FLOP}END",
+        "chtype -map TRELLIS_FF EARLY_FF",
         # A wire between LUTs takes about 1,000 ps, not Yosys's 300. Wider LUTs crowd the routing.
         "abc9 -W 1000 -maxlut 4",
+        "chtype -map EARLY_FF TRELLIS_FF",
         "synth_ecp5 -run map_cells:check",
     ),
     {
