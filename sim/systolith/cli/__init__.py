@@ -25,6 +25,7 @@ COMMANDS = (
     "examples",
     "export",
     "synth",
+    "soc",
     "regress",
     "mutate",
     "setup",

@@ -14,9 +14,6 @@ from systolith_hw.config import Config
 SCHEMA = 1
 REPORT = "synth.json"
 
-# Cells get the names of the wires that they drive, so that a critical path can be read.
-_WRITE_NETLIST = ("rename -wire", "blackbox =A:whitebox", f"write_json {nextpnr.NETLIST}")
-
 
 class Synthesis(TypedDict):
     """The contents of synth.json. docs/fpga.md says what each key means."""
@@ -61,7 +58,7 @@ def synthesize(
         (folder / "systolith.v").write_text(verilog, encoding="utf-8")
         (folder / "wrapper.v").write_text(wrapper.wrap(verilog), encoding="utf-8")
         announce(f"Synthesizing for the ECP5. The logs grow in {folder}")
-        sources, then = "systolith.v wrapper.v", _WRITE_NETLIST if route else ()
+        sources, then = "systolith.v wrapper.v", nextpnr.WRITE_NETLIST if route else ()
         ecp5 = yosys.synthesize(yosys.ECP5, folder, sources, wrapper.TOP, *then)
         result: Synthesis = {
             "schema": SCHEMA,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -13,6 +14,8 @@ PACKAGE = "CABGA381"
 CAPACITY = {"luts": 83_640, "flip_flops": 83_640, "block_rams": 208, "dsps": 156}
 SPEED_GRADES = (6, 7, 8)
 NETLIST = "netlist.json"
+WRITE_NETLIST = ("rename -wire", "blackbox =A:whitebox", f"write_json {NETLIST}")
+"""For Yosys. Cells get the names of the wires that they drive, so a critical path can be read."""
 
 _SITES = {
     "luts": "TRELLIS_COMB",
@@ -45,11 +48,17 @@ class NoRoomError(Exception):
 
 
 def place_and_route(folder: Path, *, speed_grade: int, clock: float, seed: int) -> Routed:
-    """Reads `NETLIST` in `folder`. A design that misses `clock` is still routed."""
+    """On `DEVICE`, with its pins wherever they suit."""
+    options = ["--85k", "--package", PACKAGE, "--speed", str(speed_grade)]
+    return read_report(run(folder, options, clock=clock, seed=seed))
+
+
+def run(folder: Path, options: Sequence[str], *, clock: float, seed: int) -> dict[str, Any]:
+    """Reads `NETLIST` in `folder`, and gives the report. A design that misses `clock` is routed."""
     floorplan.pin_multipliers(folder / NETLIST)
     log, report = folder / "nextpnr.log", folder / "nextpnr.json"
     arguments = [
-        *("--85k", "--package", PACKAGE, "--speed", str(speed_grade)),
+        *options,
         *("--freq", str(clock), "--timing-allow-fail", "--seed", str(seed)),
         *("--placer-heap-timingweight", "25"),
         *("--json", NETLIST, "--report", report.name),
@@ -60,7 +69,11 @@ def place_and_route(folder: Path, *, speed_grade: int, clock: float, seed: int) 
         if log.exists() and (found := _NO_ROOM.search(log.read_text(errors="replace"))):
             raise NoRoomError(found[1]) from None
         raise
-    return read_report(json.loads(report.read_bytes()))
+    return dict(json.loads(report.read_bytes()))
+
+
+def used_resources(report: dict[str, Any]) -> dict[str, int]:
+    return {name: report["utilization"][site]["used"] for name, site in _SITES.items()}
 
 
 def read_report(report: dict[str, Any]) -> Routed:
@@ -71,7 +84,7 @@ def read_report(report: dict[str, Any]) -> Routed:
     wires = [step for step in steps if step["type"] == "routing"]
     routing = sum(step["delay"] for step in wires)
     return Routed(
-        {name: report["utilization"][site]["used"] for name, site in _SITES.items()},
+        used_resources(report),
         round(timing["achieved"], 2),
         {
             "start": _cell_name(wires[0]["from"]),
