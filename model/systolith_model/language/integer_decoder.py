@@ -36,13 +36,16 @@ class IntegerDecoder(FloatDecoder):
     _INPUT_TYPE = BFLOAT16
 
     def _attend(self, name: str, heads: Callable[[str], Value], mask: Value) -> Value:
-        """The vector unit rounds the queries while the array makes the keys, and takes the softmax
-        while it makes the values. The cache is laid out so that both products sum along rows."""
+        """The vector unit rounds the queries, the keys and the values, each while the array
+        makes the next product. The cache is laid out so that both products sum along rows."""
         asked = _by_head(heads("q"))
         queries = self._eager(f"{name}.queries", "rope", self._grouped(asked.values))
         own = _by_head(heads("k"))
         keys = self._with_past(f"{name}.keys", own.values)
         key_scales = self._scales(f"{name}.keys", own)
+        own = _by_head(heads("v"))
+        values = self._with_past(f"{name}.values", own.values.transpose(1, 2, 0), -1)
+        value_scales = self._scales(f"{name}.values", own)
 
         sums = _products(queries, keys.transpose(1, 0, 2))
         row_scales = self._grouped(asked.scale * (asked.gain * self._size.head_width**-0.5))
@@ -52,9 +55,6 @@ class IntegerDecoder(FloatDecoder):
         totals = powers.rounded().reduce("sum", [-1]).cast(FLOAT32)
         totals = self._named(f"{name}.softmax", "softmax", totals)
 
-        own = _by_head(heads("v"))
-        values = self._with_past(f"{name}.values", own.values.transpose(1, 2, 0), -1)
-        value_scales = self._scales(f"{name}.values", own)
         # The values' scales vary along the sum, so they join the other factor.
         shares = _rounded(powers * value_scales, (3,))
         row_scales = shares.scale * shares.gain / totals

@@ -5,8 +5,9 @@ the commands are put in the order in which a rough model of the machine can star
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
+from operator import ge, getitem
 
 from systolith.device import Memory
 from systolith.driver.emit.hazards import Entry, needs_of
@@ -36,7 +37,7 @@ def interleaved(
     """With an idle COMPUTE wherever the array waits for a layer of the vector unit, so that the
     marks give that layer the cycles which it does not hide."""
     strands: list[list[tuple[Entry, list[int]]]] = [[] for _ in _STRANDS]
-    every = needs_of(entries, map(_strand, entries), len(_STRANDS), sizes)
+    every = list(needs_of(entries, map(_strand, entries), len(_STRANDS), sizes))
     for entry, needs in zip(entries, every, strict=True):
         strands[_strand(entry)].append((entry, needs))
     # For each strand, and from 1 for each command: its end, and the vector STOREs that it follows.
@@ -44,19 +45,23 @@ def interleaved(
     free, order = dict.fromkeys(Unit, 0.0), _Order()
     starts = [0.0] * len(_STRANDS)
     drained = _drained([entry.command for entry, _ in strands[_ARRAY]])
+    useful = _useful_after(entries, every)
 
-    def heads() -> Iterator[tuple[float, int]]:
-        for strand, members in enumerate(strands):
-            if len(ends[strand]) <= len(members):
-                entry, needs = members[len(ends[strand]) - 1]
-                if strand != _ARRAY and drained[needs[_ARRAY]] >= len(ends[_ARRAY]):
-                    continue
-                if all(need < len(own) for need, own in zip(needs, ends, strict=True)):
-                    ready = max(own[need] for need, own in zip(needs, ends, strict=True))
-                    yield max(ready, free[entry.command.unit], starts[strand]), strand
+    def head(strand: int) -> tuple[float, bool, int] | None:
+        """When its next command can start, and whether that gives way to others."""
+        done = len(ends[strand]) - 1
+        if done == len(strands[strand]):
+            return None
+        entry, needs = strands[strand][done]
+        if strand != _ARRAY and drained[needs[_ARRAY]] >= len(ends[_ARRAY]):
+            return None
+        if any(map(ge, needs, map(len, ends))):
+            return None
+        start = max(*map(getitem, ends, needs), free[entry.command.unit], starts[strand])
+        return start, strand == _LOAD and useful[done] >= len(ends[_VECTOR_STORE]), strand
 
-    for _ in entries:
-        start, strand = min(heads())
+    for _ in range(len(entries)):
+        start, _, strand = min(filter(None, map(head, _STRANDS)))
         entry, needs = strands[strand][len(ends[strand]) - 1]
         command, earlier = entry.command, zip(needs, follows, strict=True)
         stores = max(follows[strand][-1], *(own[need] for need, own in earlier))
@@ -73,6 +78,20 @@ def interleaved(
         order.append(entry)
     order.mark_before(-1, len(strands[_VECTOR_STORE]), stalled=True)
     return order.entries()
+
+
+def _useful_after(entries: Sequence[Entry], needs: Sequence[Sequence[int]]) -> list[int]:
+    """For each of the array's LOADs, the vector unit's STOREs that make its COMPUTE's weights.
+
+    Until those are under way, it must not hold up the LOADs that lead to them.
+    """
+    counts, stores = [], 0
+    for entry, own in zip(reversed(entries), reversed(needs), strict=True):
+        if isinstance(entry.command, Compute):
+            stores = own[_VECTOR_STORE]
+        elif _strand(entry) == _LOAD:
+            counts.append(stores)
+    return counts[::-1]
 
 
 def _drained(commands: Sequence[Command]) -> list[int]:
