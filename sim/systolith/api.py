@@ -42,6 +42,7 @@ def generate(
     prompt: str,
     tokens: int = 16,
     *,
+    context: int | None = None,
     chat: bool = False,
     system: str | None = None,
     temperature: float = 0.0,
@@ -54,7 +55,7 @@ def generate(
     require_language_packages()
     from systolith.generation import generate, request
 
-    wanted = request.Request(prompt, tokens, chat, system, temperature, ignore_eos)
+    wanted = request.Request(prompt, tokens, chat, system, temperature, ignore_eos, context)
     return generate.generate(model, wanted, chosen, stream)
 
 

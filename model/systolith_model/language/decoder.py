@@ -103,7 +103,7 @@ class FloatDecoder:
 
     def build(self) -> Decoder:
         x, layers = self._embeddings, self._size.layers
-        for layer in range(layers):
+        for layer in self._model.blocks:
             name = f"blk.{layer}"
             seen = asking = self._normalized(f"{name}.attn_norm", x)
             if layer == layers - 1 and self._batch.rows > 1 and not self._batch.every_row:

@@ -7,7 +7,7 @@ import numpy as np
 
 from systolith_model.graph import Operator
 from systolith_model.language.model import EMBEDDING, OUTPUT, LanguageModel
-from systolith_model.language.stored import BLOCK, KEPT_BITS, Stored
+from systolith_model.language.stored import BLOCK, KEPT_BITS, WITH_MINIMUMS, Stored
 from systolith_model.operators import FullyConnected, WeightOnlyFullyConnected
 
 Widths = Mapping[str, int]
@@ -34,13 +34,21 @@ def choose_widths(model: LanguageModel, bits: int | None) -> dict[str, int]:
     }
 
 
+def matrix_bytes(model: LanguageModel, widths: Widths) -> dict[str, int]:
+    """In the device's memory, with the blocks' multipliers and minimums but without padding."""
+
+    def bits(name: str, tensor: Stored) -> float:
+        return widths[name] + (16 + 8 * (tensor.type in WITH_MINIMUMS)) / BLOCK
+
+    return {name: int(x.size * bits(name, x)) // 8 for name, x in matrices(model).items()}
+
+
 def conversions(model: LanguageModel, widths: Widths) -> list[str]:
     """A sentence for each type that does not keep its own integers."""
-    changed = Counter(
-        (tensor.type.name, widths[name])
-        for name, tensor in matrices(model).items()
-        if name in widths and KEPT_BITS.get(tensor.type) != widths[name]
-    )
+    changed = Counter[tuple[str, int]]()
+    for name, tensor in matrices(model).items():
+        if name in widths and KEPT_BITS.get(tensor.type) != widths[name]:
+            changed[tensor.type.name, widths[name]] += model.copies(name)
     return [
         f"{count} {kind} {'matrix is' if count == 1 else 'matrices are'} rounded to {bits} bits, "
         f"with a scale for each {BLOCK} weights"

@@ -1,8 +1,10 @@
 """A language model as its readers give it, with the tensors under GGUF's names."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 from systolith_model.errors import require
 from systolith_model.graph import Shape
@@ -60,11 +62,13 @@ class LanguageModel:
     chat_template: ChatTemplate | None
     default_bits: int = 8
     """For the matrices that the array cannot use as they are."""
+    samples: Mapping[int, int] = field(default_factory=dict)
+    """If only some of its blocks are left: for each of those, how many it stands for."""
 
     def __post_init__(self) -> None:
         require(EMBEDDING in self.tensors, f"it has no tensor {EMBEDDING!r}")
         require(
-            self.dimensions.layers <= len(self.tensors),
+            self.samples or self.dimensions.layers <= len(self.tensors),
             f"its {len(self.tensors)} tensors are too few for {self.dimensions.layers:,} layers",
         )
         shapes = self._shapes()
@@ -82,6 +86,25 @@ class LanguageModel:
     def vocabulary(self) -> int:
         return self.tensors[EMBEDDING].shape[0]
 
+    @property
+    def blocks(self) -> Sequence[int]:
+        return sorted(self.samples) or range(self.dimensions.layers)
+
+    def copies(self, name: str) -> int:
+        """How many like it a tensor or a layer stands for."""
+        return self.samples.get(_block_of(name), 1)
+
+    def sampled(self) -> "LanguageModel":
+        """With its first and last block, and of the others one for each mix of types."""
+        mixes: dict[int, list[object]] = {number: [] for number in (-1, *self.blocks)}
+        for name, tensor in sorted(self.tensors.items()):
+            mixes[_block_of(name)].append((name.split(".")[2:], tensor.type))
+        inner = self.blocks[1:-1]
+        samples = Counter({self.blocks[0]: 1, self.blocks[-1]: 1})
+        samples.update(next(first for first in inner if mixes[first] == mixes[n]) for n in inner)
+        kept = {name: x for name, x in self.tensors.items() if _block_of(name) in (-1, *samples)}
+        return replace(self, tensors=kept, samples=dict(samples))
+
     def _shapes(self) -> dict[str, Shape]:
         size = self.dimensions
         queries, keys = size.heads * size.head_width, size.key_value_heads * size.head_width
@@ -98,10 +121,16 @@ class LanguageModel:
         }
         if self.architecture == "qwen3":
             block |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), (size.head_width,))
-        layers = {f"blk.{n}.{name}": block[name] for n in range(size.layers) for name in block}
+        layers = {f"blk.{n}.{name}": block[name] for n in self.blocks for name in block}
         layers |= {"output_norm": (size.width,), "output": (self.vocabulary, size.width)}
         return {
             EMBEDDING: layers["output"],
             **{f"{name}.weight": shape for name, shape in layers.items()},
             **{f"{name}.bias": shape[:1] for name, shape in layers.items() if len(shape) == 2},
         }
+
+
+def _block_of(name: str) -> int:
+    """-1 for what belongs to no block."""
+    found = re.match(r"blk\.([0-9]+)\.", name)
+    return int(found[1]) if found else -1

@@ -15,6 +15,7 @@ Type = gguf.GGMLQuantizationType
 BLOCK = 32
 KEPT_BITS = {Type.Q4_0: 4, Type.Q4_1: 4, Type.Q4_K: 4, Type.Q8_0: 8}
 """The types whose own integers and scales the array can use."""
+WITH_MINIMUMS = (Type.Q4_1, Type.Q4_K)
 
 _STRIPE = 2**22
 """How many weights become floats at a time."""

@@ -12,6 +12,8 @@ from systolith_model.operators.rounding import scale
 
 _STRIPE = 2**22
 """How many weights become floats at a time."""
+_CACHED, _FEWEST_OUTPUTS = 2**17, 16
+"""So many floats stay in the processor's cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,15 +118,23 @@ class BlockFullyConnected(Operator):
         return TensorType((*source.shape[:-1], outputs), INT32)
 
     def execute(self, *inputs: Array) -> Array:
-        rows = inputs[0].reshape(-1, self.weights.shape[1]).astype(np.float32)
-        total = np.zeros((len(rows), len(self.weights)), np.int64)
-        for number, multipliers in enumerate(self.multipliers.T.astype(np.int64)):
-            own = slice(number * self.block, (number + 1) * self.block)
-            # A float32 holds a block's sum exactly.
-            sums = rows[:, own] @ self.weights[:, own].T.astype(np.float32)
-            factors = inputs[1][..., number].reshape(-1, 1) if inputs[1:] else 1
-            total += scale(sums, multipliers * factors, self.shift, False)
-        return total.astype(INT32).reshape(*inputs[0].shape[:-1], -1)
+        (outputs, depth), blocks = self.weights.shape, self.multipliers.shape[1]
+        block = min(self.block, depth)
+
+        def by_block(rows: Array) -> Array:
+            """As [blocks, rows, inputs]. A float32 holds a block's sum exactly."""
+            rows = np.pad(rows, ((0, 0), (0, -depth % block))) if depth % block else rows
+            return rows.astype(np.float32).reshape(len(rows), blocks, block).swapaxes(0, 1)
+
+        rows = by_block(inputs[0].reshape(-1, depth))
+        factors = inputs[1].reshape(-1, blocks).T[..., None] if inputs[1:] else 1
+        total = np.empty((rows.shape[1], outputs), INT32)
+        step = max(_CACHED // (blocks * max(block, 4 * len(total))), _FEWEST_OUTPUTS)
+        for own in (slice(at, at + step) for at in range(0, outputs, step)):
+            sums = rows @ by_block(self.weights[own]).swapaxes(1, 2)
+            multipliers = self.multipliers[own].T[:, None].astype(np.int64, order="C") * factors
+            total[:, own] = scale(sums, multipliers, self.shift, False).sum(axis=0)
+        return total.reshape(*inputs[0].shape[:-1], -1)
 
     def macs(self, output: TensorType, *inputs: TensorType) -> int:
         return math.prod(output.shape) * int(self.weights.shape[1])

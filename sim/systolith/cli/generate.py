@@ -17,6 +17,7 @@ from systolith.options import FOR_GRAPHS_ONLY
 @click.argument("model")
 @click.option("--prompt", required=True, metavar="TEXT", help="The text to go on from.")
 @click.option("--tokens", type=int, default=16, show_default=True, help="The most to write.")
+@click.option("--context", type=int, metavar="N", help="Give each token the cost of N of context.")
 @click.option("--chat", is_flag=True, help="Put the prompt in the model's chat template.")
 @click.option("--system", metavar="TEXT", help="The system message, with --chat.")
 @click.option("--temperature", type=float, default=0, help="Sample, by --seed.  [default: greedy]")

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from systolith.device import Memory
 from systolith.driver.allocation import aligned, allocate
 from systolith.driver.emit import emit
+from systolith.driver.emit.weights import Shelf
 from systolith.driver.lower import Lowered, Stage, lower
 from systolith.driver.outline import summarize_layer
 from systolith.driver.program import DENSE, Blob, Placed, Program, Segment
 from systolith.driver.schedule import schedule
 from systolith.driver.timing.cost import through_bus
+from systolith.garbage import seldom_collected
 from systolith_hw import isa
 from systolith_hw.config import Config
 from systolith_hw.registers import PROFILE_RECORD_BYTES
@@ -19,6 +21,7 @@ from systolith_model.graph import Graph
 ADDRESS_SPACE = 1 << 32
 
 
+@seldom_collected()
 def compile_graph(
     graph: Graph,
     config: Config,
@@ -28,13 +31,16 @@ def compile_graph(
     fuse: bool = True,
     origin: int = 0,
     pinned: Sequence[Placed] = (),
+    shelf: Shelf | None = None,
 ) -> Program:
     """With `observe`, every layer's output is also stored. Without `fuse`, no layers are merged.
 
-    The image begins at `origin`. `pinned` are inputs and outputs that have places below that.
+    The image begins at `origin`. `pinned` are inputs and outputs that have places below that,
+    and so have the matrices on the `shelf`, which gains this program's.
     """
-    lowered, image = lower(graph, observe=observe, fuse=fuse), _Image(origin, pinned)
     memory = through_bus(config, memory)
+    lowered = lower(graph, observe=observe, fuse=fuse)
+    image = _Image(origin, pinned, {} if shelf is None else shelf)
     steps = tuple(
         _segment(lowered, step, config, memory, image) if isinstance(step, Stage) else step
         for step in lowered.steps
@@ -45,9 +51,9 @@ def compile_graph(
 class _Image:
     """Memory holds the segments in turn: tensors, weights, commands, and profile records."""
 
-    def __init__(self, origin: int, pinned: Sequence[Placed]) -> None:
+    def __init__(self, origin: int, pinned: Sequence[Placed], shelf: Shelf) -> None:
         self.blobs: list[Blob] = []
-        self.end, self.pinned = origin, pinned
+        self.end, self.pinned, self.shelf = origin, pinned, shelf
 
     def reserve(self, size: int) -> int:
         start, self.end = self.end, self.end + aligned(size)
@@ -72,7 +78,7 @@ def _segment(
         pitches = {name: x.pitch for name, x in pinned.items()}
         constants = [name for name in addresses if name in lowered.constants]
         image.blobs += [(addresses[x], lowered.constants[x].tobytes()) for x in constants]
-        entries, weights = emit(groups, addresses, image.end, config, memory, pitches)
+        entries, weights = emit(groups, addresses, image.end, config, memory, pitches, image.shelf)
         commands, owners, contents, *_ = zip(*entries, strict=True)
         image.add(weights)
         command_address = image.add(words := b"".join(map(isa.encode, commands)))

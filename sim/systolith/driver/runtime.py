@@ -110,7 +110,8 @@ def finish(
 ) -> None:
     """Sleeps until the interrupt, and clears it. Raises `HardwareFault` if the job failed, or
     computed and moved nothing for `patience` cycles."""
-    seen, quiet, poll = None, 0, min(POLL_CYCLES, patience)
+    seen, quiet, spent = None, 0, 0
+    poll = shortest = min(POLL_CYCLES, patience)
     while not device.wait(poll):
         activity = [_read(device, name) for name in _ACTIVITY]
         seen, quiet = activity, quiet + poll if activity == seen else 0
@@ -120,6 +121,9 @@ def finish(
             raise HardwareFault(f"the accelerator did nothing for {quiet:,} cycles: {states}")
         if progress:
             progress(_read(device, "cycles"))
+        # Each look costs the host as much as thousands of cycles, so a long job gets fewer.
+        spent += poll
+        poll = min(max(shortest, spent // 8), 4 * shortest)
     fault = Fault(_read(device, "fault"))
     device.write_register(REGISTERS["control"].offset, int(Control.ACKNOWLEDGE))
     if fault:

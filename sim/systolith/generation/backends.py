@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Protocol
 
 from systolith import driver
 from systolith.check import Golden
+from systolith.driver.program import Counters
 from systolith.generation.image import Image
 from systolith.generation.phases import Phase
 from systolith.runs import rtl
@@ -72,6 +73,7 @@ class Estimated:
 
     def __init__(self, image: Image) -> None:
         self._image, self._outcomes = image, dict[Phase, Outcome]()
+        self._unsampled = image.unsampled_bytes()
 
     def cost(self, phase: Phase, position: int) -> int:
         return int(position == phase.positions[0])
@@ -80,6 +82,12 @@ class Estimated:
         if phase not in self._outcomes:
             program = self._image.programs[phase].at(position).program
             turns = driver.estimate_turns(program, phase.workload.hardware.memory)
+            layers, model = program.segments[0].layers, phase.decoder.model
+            turns = [
+                Counters(*(model.copies(layers[owner].name) * x for x in astuple(turn)))
+                for owner, turn in zip(program.turns, turns, strict=True)
+            ]
+            program = replace(program, memory_bytes=program.memory_bytes + self._unsampled)
             self._outcomes[phase] = Outcome(program=program, turns=turns)
         return self._outcomes[phase]
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import TextIO
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from systolith.garbage import seldom_collected
 from systolith.generation.backends import Backend, open_backend
 from systolith.generation.display import show_text
 from systolith.generation.phases import Phase, plan, prepare
@@ -22,6 +24,8 @@ from systolith_model.language import read_model
 from systolith_model.language.tokenizer import Continuation
 
 _OUTPUTS = ("prompt_tokens", "tokens", "logits")
+_MOST_ESTIMATED_WEIGHTS = 2**28
+"""Of a larger model, `estimate` compiles only a few blocks."""
 
 
 @dataclass
@@ -32,15 +36,23 @@ class _Written:
     ended: bool = False
 
 
+@seldom_collected()
 def generate(name: FilePath, request: Request, options: Options, stream: TextIO | None) -> Result:
     check_options(options)
     hardware, model = choose_hardware(options), read_model(name)
     with blame(file=str(name)):
         prompt = request.prompt_tokens(model)
-        phases = prepare(model, plan(len(prompt), request.tokens), options, hardware)
+        weights = sum(tensor.size for tensor in model.tensors.values())
+        if options.backend == "estimate" and weights > _MOST_ESTIMATED_WEIGHTS:
+            model = model.sampled()
+        phases = prepare(
+            model, plan(len(prompt), request.tokens, request.context), options, hardware
+        )
         tally = Tally(phases)
         with saving(options) as results:
-            with open_backend(phases, results.waves) as backend:
+            # The golden model's products are small, and BLAS's threads would mostly wait.
+            threads = None if options.backend == "reference" else 1
+            with open_backend(phases, results.waves) as backend, threadpool_limits(threads):
                 written = _write(backend, phases, prompt, request, tally, stream)
             report = tally.report()
             report["warnings"] += finish_waves(results.waves)

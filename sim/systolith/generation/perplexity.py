@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from systolith.garbage import seldom_collected
 from systolith.generation.backends import Computed
 from systolith.generation.image import Image
 from systolith.generation.phases import PREFILL, Phase, Plan, prepare
@@ -36,6 +37,7 @@ _LARGEST_LOGARITHM = 700
 """JSON has no infinity."""
 
 
+@seldom_collected()
 def evaluate(
     name: FilePath,
     data: Data,

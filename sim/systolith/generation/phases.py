@@ -15,7 +15,6 @@ from systolith_model.language import layers
 from systolith_model.language.decoder import Batch, Decoder, FloatDecoder
 from systolith_model.language.integer_decoder import LONGEST_CONTEXT, IntegerDecoder
 from systolith_model.language.model import LanguageModel
-from systolith_model.language.stored import BLOCK
 
 PREFILL, DECODE = "prefill", "decode"
 MOST_ROWS = 32
@@ -36,13 +35,13 @@ class Phase:
     workload: Workload
 
 
-def plan(prompt: int, tokens: int) -> dict[str, Plan]:
+def plan(prompt: int, tokens: int, context: int | None = None) -> dict[str, Plan]:
     """The prompt's batches are all alike, so the last may repeat a few tokens of the one before."""
     rows = -(-prompt // -(-prompt // MOST_ROWS))
     last = prompt - rows
     plans = {PREFILL: Plan(Batch(rows, last), [*range(0, last, rows), last])}
     if positions := range(prompt, prompt + tokens - 1):
-        plans[DECODE] = Plan(Batch(1, positions[-1]), positions)
+        plans[DECODE] = Plan(Batch(1, (context or positions.stop) - 1), positions)
     return plans
 
 
@@ -61,6 +60,10 @@ def prepare(
     if not exact:
         _check_size(model, plans.values(), widths, options)
     operators, notes = layers.operators(model, widths), tuple(layers.conversions(model, widths))
+    if left_out := [f"blk.{n} for {count}" for n, count in model.samples.items() if count > 1]:
+        notes += (
+            f"one block stands for all that are like it, in every figure: {', '.join(left_out)}",
+        )
     phases = []
     for name, (batch, positions) in plans.items():
         decoder = (FloatDecoder if exact else IntegerDecoder)(model, operators, batch).build()
@@ -75,12 +78,12 @@ def _check_size(
 ) -> None:
     """By the weights and the cache alone, which are known before anything is compiled."""
     size, positions = model.dimensions, span(plans)
+    context = max(batch.window + batch.rows for batch, _ in plans)
     require(
-        positions.stop <= LONGEST_CONTEXT,
-        f"the hardware attends to at most {LONGEST_CONTEXT:,} tokens, not {positions.stop:,}",
+        context <= LONGEST_CONTEXT,
+        f"the hardware attends to at most {LONGEST_CONTEXT:,} tokens, not {context:,}",
     )
-    bits = (x.size * (widths[name] + 16 / BLOCK) for name, x in layers.matrices(model).items())
-    weights = len(plans) * int(sum(bits)) // 8
+    weights = sum(model.copies(x) * each for x, each in layers.matrix_bytes(model, widths).items())
     cache = len(positions) * size.layers * 2 * size.key_value_heads * (size.head_width + 2)
     room, memory = (MAX_SIZE, "simulated") if options.uses_rtl else (ADDRESS_SPACE, "addressable")
     require(

@@ -26,18 +26,19 @@ class _Runs:
 
     @cached_property
     def report(self) -> Report:
-        report, count = build_report(self.phase.workload, self.outcome, {}), len(self.cycles)
-        for work in (*report["layers"], report["total"]):
-            work["macs"] *= count
-            work["executed_macs"] *= count
-            work["utilization"] *= count
-            work["events"] = {event: count * each for event, each in work["events"].items()}
-            work["energy_microjoules"] *= count
+        report = build_report(self.phase.workload, self.outcome, {})
         for layer in report["layers"]:
+            count = len(self.cycles) * self.phase.decoder.model.copies(layer["name"])
+            layer["macs"] *= count
+            layer["executed_macs"] *= count
+            layer["utilization"] *= count
+            layer["events"] = {event: count * each for event, each in layer["events"].items()}
+            layer["energy_microjoules"] *= count
             layer["name"] = f"{self.phase.name}/{layer['name']}"
             if layer["cycles"]:
                 config, memory = self.phase.workload.hardware
                 layer["limit"] = limit(layer, memory, config.bus_bits)
+        report["total"] = _sum(report["layers"], report["clock_mhz"])
         return report
 
     def spent(self, cycles: int, runs: int) -> Spent:
@@ -111,13 +112,14 @@ def describe_generation(
 ) -> Generation:
     prefill, decode = tally.runs[PREFILL], tally.runs.get(DECODE)
     decoder = prefill.phase.decoder
+    position = sum(decoder.model.copies(x) * decoder.position_bytes(x) for x in decoder.cached)
     generation = Generation(
         prompt=prompt,
         prompt_tokens=prompt_tokens,
         tokens=tokens,
         text=text,
         ended=ended,
-        cache_bytes=sum(map(decoder.position_bytes, decoder.cached)) * (prompt_tokens + tokens - 1),
+        cache_bytes=position * (prompt_tokens + tokens - 1),
         prefill=prefill.spent(sum(prefill.cycles), len(prefill.cycles)),
         decode=[decode.spent(cycles, 1) for cycles in decode.cycles] if decode else [],
     )

@@ -16,11 +16,13 @@ class Request:
     system: str | None
     temperature: float
     ignore_eos: bool
+    context: int | None = None
 
     def __post_init__(self) -> None:
         for name, kind in (("tokens", int), ("temperature", float)):
             number = parse_number(f"--{name}", str(getattr(self, name)), kind)
             object.__setattr__(self, name, number)
+        object.__setattr__(self, "context", parse_number("--context", self.context, int))
         require(self.tokens > 0, f"--tokens must be 1 or more, not {self.tokens}")
         require(
             0 <= self.temperature < math.inf,
@@ -46,6 +48,12 @@ class Request:
             len(tokens) + self.tokens <= context,
             f"the prompt's {len(tokens):,} tokens and --tokens {self.tokens:,} exceed the model's "
             f"context of {context:,}",
+        )
+        least = len(tokens) + self.tokens - 1
+        require(
+            self.context is None or least <= self.context <= context,
+            f"--context must be from the {least:,} tokens that this run attends to, to the model's "
+            f"{context:,}, not {self.context}",
         )
         return tokens
 

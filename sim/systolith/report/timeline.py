@@ -1,14 +1,16 @@
 """When each unit was at work, from the strobes of the RTL's event ports."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from systolith.cosim.strobes import DONE, INTERRUPT, STARTED
 from systolith.errors import HardwareError
 from systolith.report.schema import Layer, Report
 from systolith_hw.isa import Unit
+from systolith_model.graph import Array
 
 Span = tuple[int, int]
 """A first cycle, and the cycle after the last."""
@@ -31,36 +33,23 @@ def from_events(events: Iterable[tuple[int, int]], segment_cycles: Sequence[int]
     """`events` are the testbench's cycles and bits. Its clock also runs between segments, so each
     segment is placed by the interrupt that ends it."""
     timeline: CommandSpans = {unit: [] for unit in Unit}
+    cycles, bits = np.fromiter(chain.from_iterable(events), np.int64).reshape(-1, 2).T
+    segments = pairwise([0, *np.flatnonzero(bits & INTERRUPT) + 1])
     bounds = pairwise(accumulate(segment_cycles, initial=0))
-    for (start, end), segment in zip(bounds, _split(events), strict=False):
-        moved = [(max(start, cycle - segment[-1][0] + end), bits) for cycle, bits in segment]
+    for (start, end), (first, stop) in zip(bounds, segments, strict=False):
+        moved = np.maximum(start, cycles[first:stop] - cycles[stop - 1] + end)
         for unit in Unit:
-            timeline[unit] += _pair(unit, moved)
+            timeline[unit] += _pair(unit, moved, bits[first:stop])
     return timeline
 
 
-def _split(events: Iterable[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
-    segment = []
-    for cycle, bits in events:
-        segment.append((cycle, bits))
-        if bits & INTERRUPT:
-            yield segment
-            segment = []
-
-
-def _pair(unit: Unit, events: Iterable[tuple[int, int]]) -> list[Span]:
-    spans = []
-    starts: deque[int] = deque()
-    for cycle, bits in events:
-        if bits & STARTED[unit]:
-            starts.append(cycle)
-        if bits & DONE[unit]:
-            if not starts:
-                raise HardwareError(f"{unit.name} finished a command that it had not started")
-            spans.append((starts.popleft(), cycle))
-    if starts:
+def _pair(unit: Unit, cycles: Array, bits: Array) -> Iterator[Span]:
+    starts, ends = (np.flatnonzero(bits & strobe[unit]) for strobe in (STARTED, DONE))
+    if len(ends) > len(starts) or (ends < starts[: len(ends)]).any():
+        raise HardwareError(f"{unit.name} finished a command that it had not started")
+    if len(starts) > len(ends):
         raise HardwareError(f"the interrupt came before {unit.name} had finished its commands")
-    return spans
+    return zip(cycles[starts].tolist(), cycles[ends].tolist(), strict=True)
 
 
 def layer_spans(report: Report, timeline: Timeline) -> list[tuple[Layer, Span]]:

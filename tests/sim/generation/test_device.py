@@ -1,14 +1,21 @@
 """A language model on the RTL, with its cache in the device's memory."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import systolith
+from benchmarks import language as benchmark
 from examples.generators.language_model import Type, language_model
 from systolith import cosim, driver
-from systolith.generation import backends, phases
+from systolith.generation import backends, generate, phases
+from systolith.generation.image import Image
+from systolith.options import Options
+from systolith.runs.hardware import choose_hardware
+from systolith_model.language import layers, read_model
+from systolith_model.language.stored import Stored
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +93,60 @@ def test_eval_confirms_a_piece(cli, model):
     golden = systolith.evaluate(model, "text.txt", context=4).report
     assert (report["match"], report["segments"], golden["match"]) == (True, 1, None)
     assert report["accuracy"] == golden["accuracy"] | {"confirmed": 1}
+
+
+def test_a_longer_context_costs_more_and_changes_no_logit(cli, model):
+    short, long = (systolith.generate(model, "QR", 2, context=n) for n in (None, 500))
+    assert long.match and (long.outputs[2] == short.outputs[2]).all()
+    before, after = (x.report["generation"]["decode"][0]["cycles"] for x in (short, long))
+    real = systolith.generate(model, "QR", 499, backend="estimate").report["generation"]
+    assert 1.2 * before < after == pytest.approx(real["decode"][-1]["cycles"], 0.05)
+    cli("generate", model, "--prompt QR --tokens 4 --context 4").refused("from the 5 tokens")
+    cli("generate", model, "--prompt QR --context 513").refused("the model's 512")
+
+
+def test_the_programs_share_their_matrices(tmp_path):
+    (path := tmp_path / "wide.gguf").write_bytes(language_model(layers=1, width=512))
+    options, source = Options(), read_model(path)
+    image = Image(phases.prepare(source, phases.plan(9, 2), options, choose_hardware(options)))
+    matrices = sum(layers.matrix_bytes(source, layers.choose_widths(source, None)).values())
+    assert matrices < sum(len(data) for _, data in image.blobs()) < 1.2 * matrices
+
+
+@pytest.mark.slow
+def test_a_few_blocks_stand_for_all_in_the_estimate_of_a_large_model(tmp_path, monkeypatch):
+    (path := tmp_path / "deep.gguf").write_bytes(language_model(layers=7, width=256))
+    whole = systolith.generate(path, "QRST", 3, backend="estimate").report
+    monkeypatch.setattr(generate, "_MOST_ESTIMATED_WEIGHTS", 0)
+    sampled = systolith.generate(path, "QRST", 3, backend="estimate").report
+
+    assert {x["name"].split(".")[1] for x in sampled["layers"] if "blk" in x["name"]} == {*"016"}
+    assert "blk.1 for 5" in sampled["assumptions"][-1] and not whole["assumptions"]
+    assert sampled["total"]["macs"] == whole["total"]["macs"]
+    assert sampled["generation"]["cache_bytes"] == whole["generation"]["cache_bytes"]
+    assert sampled["footprint"] == pytest.approx(whole["footprint"], 0.03)
+    for key in ("cycles", "energy_microjoules", "utilization"):
+        assert sampled["total"][key] == pytest.approx(whole["total"][key], 0.01)
+    assert sampled["generation"]["decode"][0] == pytest.approx(
+        whole["generation"]["decode"][0], 0.01
+    )
+
+
+def test_each_mix_of_types_has_a_block_that_stands_for_it(tmp_path):
+    (path := tmp_path / "deep.gguf").write_bytes(language_model(layers=7, width=32))
+    source = read_model(path)
+    names = [f"blk.{n}.ffn_down.weight" for n in (2, 5)]
+    floats = {x: Stored(x, Type.F32, source.tensors[x].real()) for x in names}
+    sampled = replace(source, tensors={**source.tensors, **floats}).sampled()
+    assert sampled.samples == {0: 1, 1: 3, 2: 2, 6: 1}
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_to_its_end(tmp_path, capsys):
+    fields = {"llama.context_length": 2048}
+    (path := tmp_path / "tiny.gguf").write_bytes(language_model(layers=1, fields=fields))
+    benchmark.main([str(path), "--tokens=3"])
+    rows = dict(
+        line.split(" | ")[:2] for line in capsys.readouterr().out.splitlines() if " | " in line
+    )
+    assert rows["| Tokens, with every bit matched"] == "3 |" and "| Growth" in rows

@@ -7,7 +7,7 @@ from systolith.driver.emit.hazards import Entry
 from systolith.driver.emit.staging import Stager, within
 from systolith.driver.emit.stream import Stream
 from systolith.driver.emit.vector import VectorUnroller
-from systolith.driver.emit.weights import WeightStream
+from systolith.driver.emit.weights import Shelf, WeightStream
 from systolith.driver.emit.work import Unroller
 from systolith.driver.program import Pitch
 from systolith.driver.schedule.bundles import Bundle
@@ -22,11 +22,12 @@ def emit(
     end: int,
     config: Config,
     memory: Memory,
-    pitches: Mapping[str, Pitch] = {},
+    pitches: Mapping[str, Pitch],
+    shelf: Shelf,
 ) -> tuple[list[Entry], bytes]:
     """`addresses` are those of the tensors in memory. The weights belong after them, at `end`."""
     stream = Stream(config, end, pitches)
-    weights, stager = WeightStream(stream, config, end), Stager(stream, addresses)
+    weights, stager = WeightStream(stream, config, end, shelf), Stager(stream, addresses)
     vector = VectorUnroller(config, stream, weights, addresses)
     for group in groups:
         stager.forget()

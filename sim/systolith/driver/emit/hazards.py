@@ -59,21 +59,22 @@ def needs_of(
     `queues` has each entry's own queue, or None if nothing can wait for it. A queue keeps its own
     order, and so does AXI for one ID. `sizes` are those of the address spaces.
     """
-    # For each granule and each queue, the number of its last command to read, and to write, it.
+    # For each granule and each queue, the number of its last command to touch it, and to write it.
     shapes = [(count, size // granule) for size, granule in zip(sizes, _GRANULES, strict=True)]
-    readers, writers = ([np.zeros(shape, np.int32) for shape in shapes] for _ in range(2))
-    issued = [0] * count
+    users, writers = ([np.zeros(shape, np.int32) for shape in shapes] for _ in range(2))
+    issued, nothing = [0] * count, np.zeros((count, 1), np.int32)
     for entry, queue in zip(entries, queues, strict=True):
-        read, written = ([(x.space, x.cells) for x in each] for each in (entry.reads, entry.writes))
-        hazards = [writers[space][:, cells] for space, cells in (*read, *written)]
-        hazards += [readers[space][:, cells] for space, cells in written]
-        needs = np.zeros(count, np.int32)
-        for hazard in hazards:
-            np.maximum(needs, hazard.max(axis=1, initial=0), out=needs)
+        # Weights lie beyond the end of the tensors, and nothing writes them.
+        read = [(x.space, x.cells) for x in entry.reads if x.start < sizes[x.space]]
+        written = [(x.space, x.cells) for x in entry.writes]
+        hazards = [writers[space][:, cells] for space, cells in read]
+        hazards += [users[space][:, cells] for space, cells in written]
+        needs = np.maximum.reduce(np.concatenate([nothing, *hazards], 1), 1).tolist()
         if queue is not None:
             issued[queue] += 1
-            for table, touched in ((readers, read), (writers, written)):
-                for space, cells in touched:
-                    table[space][queue, cells] = issued[queue]
+            for space, cells in read + written:
+                users[space][queue, cells] = issued[queue]
+            for space, cells in written:
+                writers[space][queue, cells] = issued[queue]
             needs[queue] = 0
-        yield needs.tolist()
+        yield needs

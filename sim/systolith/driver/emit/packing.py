@@ -104,17 +104,6 @@ def pack_tables(config: Config, tables: Array) -> bytes:
     )
 
 
-def pack_multipliers(config: Config, multipliers: Array, columns: Columns, tiles: range) -> bytes:
-    """The records of scaled blocks, from an array of [channels, blocks]."""
-    records = []
-    for tile in tiles:
-        own = multipliers[tile * columns.channels :][: columns.channels].T
-        padded = np.zeros((len(own), config.multiplier_bytes(own.shape[1]) // 2), "<i2")
-        padded[:, : own.shape[1]] = own
-        records.append(padded.tobytes())
-    return b"".join(records)
-
-
 def _biases(kernel: Conv, weights: Array, channels: slice) -> Array:
     """The array knows no zero point, so the input's is folded into the bias."""
     biases = np.broadcast_to(kernel.epilogue.bias, len(weights))[channels].astype(np.int64)

@@ -1,6 +1,7 @@
 """Copies between memory and the activation buffer, as LOAD and STORE commands."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -60,9 +61,9 @@ def copy(
             _Loop(itemsize, 1, 1),
             *sorted(loops, key=lambda loop: loop[1:] != (itemsize,) * 2),
         ]
-        for memory, start, (run, runs, planes) in _cut(
-            addresses[piece.source] + pitch.spread(piece.offset), buffer, loops
-        ):
+        first = addresses[piece.source] + pitch.spread(piece.offset)
+        for far_offset, near_offset, (run, runs, planes) in _cut(*loops):
+            memory, start = first + far_offset, buffer + near_offset
             command = kind(
                 memory=memory,
                 bank=bank,
@@ -87,8 +88,10 @@ def copy(
             stream.append(command, [read], [written], content)
 
 
-def _cut(memory: int, buffer: int, loops: list[_Loop]) -> Iterator[tuple[int, int, list[_Loop]]]:
-    """Cuts a loop nest, innermost first, into commands of a contiguous run and two loops."""
+@lru_cache(maxsize=1024)
+def _cut(*loops: _Loop) -> Sequence[tuple[int, int, Sequence[_Loop]]]:
+    """Cuts a loop nest, innermost first, into commands of a contiguous run and two loops. Each
+    comes with its offsets in memory and in the buffer."""
     merged = [_Loop(1, 1, 1)]
     for loop in loops:
         inner = merged[-1]
@@ -106,14 +109,17 @@ def _cut(memory: int, buffer: int, loops: list[_Loop]) -> Iterator[tuple[int, in
 
     limits = [most(level, loop) for level, loop in enumerate(merged)]
     starts = [range(0, loop.size, limit) for loop, limit in zip(merged, limits, strict=True)]
-    for indices in product(*starts):
+
+    def command(indices: Sequence[int]) -> tuple[int, int, Sequence[_Loop]]:
         cuts = list(zip(merged, limits, indices, strict=True))
         sizes = [min(limit, loop.size - index) for loop, limit, index in cuts]
-        yield (
-            memory + sum(index * loop.memory_step for loop, _, index in cuts),
-            buffer + sum(index * loop.buffer_step for loop, _, index in cuts),
+        return (
+            sum(index * loop.memory_step for loop, _, index in cuts),
+            sum(index * loop.buffer_step for loop, _, index in cuts),
             [
                 loop._replace(size=size) if size > 1 else _Loop(1, 0, 0)
                 for loop, size in zip(merged[:3], sizes, strict=False)
             ],
         )
+
+    return list(map(command, product(*starts)))

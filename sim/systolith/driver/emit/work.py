@@ -5,12 +5,12 @@ from itertools import product
 from typing import NamedTuple
 
 from systolith.driver.allocation import aligned
+from systolith.driver.emit.blocks import BlockLayout
 from systolith.driver.emit.epilogue import drain_fields
 from systolith.driver.emit.hazards import MEMORY, Extent
 from systolith.driver.emit.packing import (
     Part,
     has_small_records,
-    pack_multipliers,
     pack_records,
     pack_tables,
     pack_tiles,
@@ -53,6 +53,8 @@ class Unroller:
         self.geometry = work.kernel.geometry
         self.arithmetic = drain_fields(work.kernel.epilogue)
         self.small_records = has_small_records(work.kernel)
+        blocks, columns = work.kernel.epilogue.blocks, work.tiling.columns
+        self._layout = blocks and BlockLayout(config, work.kernel, columns, blocks.multipliers)
         self._borrowed: list[Extent] = []
         """The memory from which the next COMPUTE's weights came, if other tensors may reuse it."""
 
@@ -106,15 +108,18 @@ class Unroller:
     ) -> tuple[range, range]:
         """The positions of the table and records, which only the last part has, and of tiles."""
         config, kernel, columns = self.config, self.kernel, self.tiling.columns
+        if layout := self._layout:
+            matrix = self.weights.share(kernel, layout.pack)
+            records = matrix[layout.records(chunk, blocks)] if last else range(0)
+            lines, skipped = layout.tiles(chunk, part, walk)
+            positions = self.weights.fetch((kernel, chunk, part), records, matrix[lines])
+            return positions[: len(records)], positions[len(records) + skipped :]
         chunk, small = self._shared(chunk), self.small_records
         head = self._tables(chunk) if last else b""
 
         def pack() -> bytes:
             weights, records = kernel.weights, b""
-            if last and kernel.epilogue.blocks:
-                multipliers = kernel.epilogue.blocks.multipliers[:, blocks.start : blocks.stop]
-                records = pack_multipliers(config, multipliers, columns, chunk)
-            elif last:
+            if last:
                 records = pack_records(config, kernel, weights, columns, chunk, small)
             if isinstance(kernel, MatMul):
                 return head + records
@@ -125,9 +130,9 @@ class Unroller:
         if isinstance(kernel, MatMul):
             return positions, self._fetch_tiles(kernel, chunk, part)
         full, rest = divmod(len(self._channels(chunk)), columns.channels)
-        lines = full * cost.record_lines(config, columns.channels, len(blocks), small=small)
-        lines += bool(rest) * cost.record_lines(config, rest, len(blocks), small=small)
-        header = len(head) + last * lines * config.line_bytes
+        count = full * cost.record_lines(config, columns.channels, small=small)
+        count += bool(rest) * cost.record_lines(config, rest, small=small)
+        header = len(head) + last * count * config.line_bytes
         return positions[:header], positions[header:]
 
     def _tables(self, chunk: range) -> bytes:
