@@ -3,7 +3,10 @@
 import argparse
 import importlib
 
-BENCHMARKS = ("cycles", "networks", "speed", "accuracy", "transformers", "estimate", "language")
+BENCHMARKS = (
+    *("cycles", "networks", "speed", "release"),
+    *("accuracy", "transformers", "estimate", "language"),
+)
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))

@@ -77,7 +77,7 @@ class ResultQueue(Component):
 
         leaving = named(m, "leaving", results.valid & results.ready)
         m.d.comb += [
-            results.ahead.eq(widths.level != leaving),
+            results.ahead.eq(widths.r_level != leaving),
             widths.r_en.eq(leaving),
             low.r_en.eq(leaving & ~(int8 & leaves_high)),
             high.r_en.eq(leaving & ~(int8 & ~leaves_high)),
