@@ -35,10 +35,27 @@ reads a layer of the array is done by the requantizers instead of the vector uni
 |---|---|---|
 {places}
 
-A node that lacks what it needs runs on the host, and so does one with a type other than bool, int8,
-uint8, int16, int32, bfloat16 and float32. The host also keeps the conversions and changes of layout
-of the tensors that it gives and takes, work for the vector unit alone that would need a further
-start, and these operators: {host}.
+These run on the host:
+
+- A node that lacks what it needs, or has a type other than bool, int8, uint8, int16, int32,
+  bfloat16 and float32.
+- Quantizing, dequantizing and transposing the tensors that the host itself gives or takes.
+- Work that has nothing for the array, if it would cost a further start of the accelerator.
+- These operators: {host}.
+
+## Limits
+
+These hold for every graph format, and are checked before the memory is allocated.
+
+| Limit on | Value |
+|---|---|
+| A file | 2 GiB; 512 MiB for text |
+| Nesting in JSON | 64 levels |
+| Nodes | 100,000 |
+| A tensor | 8 axes, and 2^28 elements |
+| A kernel | 2^20 taps |
+| The height or width that a resize gives | 2^20 |
+| MACs in one node | 2^40 |
 """
 
 
