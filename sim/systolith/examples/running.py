@@ -16,7 +16,7 @@ from systolith.report import folder
 from systolith.report.schema import Report
 from systolith.runs import destinations
 from systolith.runs.hardware import choose_hardware
-from systolith.runs.runner import staged
+from systolith.runs.results import saving
 from systolith.workers import Workers, run_in_order
 from systolith_model.errors import require
 
@@ -77,7 +77,7 @@ def _on_cluster(
     def received() -> Generator[Finished, None, None]:
         with closing(run_in_order(partial(_run_afar, fingerprint()), portable, workers)) as sent:
             for task, (finished, files) in zip(tasks, sent, strict=True):
-                with staged(Options(**task.options)) as staging:
+                with saving(Options(**task.options)) as (_, staging):
                     assert staging is not None
                     with folder.writing(staging.parent):
                         for name, data in files.items():

@@ -13,9 +13,9 @@ from systolith.generation.display import show_text
 from systolith.generation.phases import Phase, plan, prepare
 from systolith.generation.report import Tally, describe_generation
 from systolith.generation.request import Request, check_options
-from systolith.generation.results import saving
 from systolith.options import FilePath, Options
 from systolith.runs.hardware import choose_hardware
+from systolith.runs.results import saving
 from systolith.runs.rtl import finish_waves
 from systolith.runs.runner import Result
 from systolith_model.errors import blame, require
@@ -68,7 +68,7 @@ def generate(name: FilePath, request: Request, options: Options, stream: TextIO 
             logits = np.array(written.logits, np.float32).reshape(-1, model.vocabulary)
             outputs = (np.array(prompt, np.int32), np.array(written.tokens, np.int32), logits)
             arrays = dict(zip(_OUTPUTS, outputs, strict=True)) if computed else {}
-            results.write(report, arrays, tally.timeline)
+            results.write(report, {"outputs.npz": arrays}, tally.timeline)
     return Result(report, tuple(arrays.values()), {})
 
 

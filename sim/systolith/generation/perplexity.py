@@ -14,12 +14,12 @@ from systolith.generation.image import Image
 from systolith.generation.phases import PREFILL, Phase, Plan, prepare
 from systolith.generation.report import Tally
 from systolith.generation.request import check_options
-from systolith.generation.results import saving
 from systolith.options import Data, FilePath, Options
 from systolith.progress import show_progress
 from systolith.report.schema import Accuracy
 from systolith.runs.hardware import choose_hardware
 from systolith.runs.outcome import Outcome
+from systolith.runs.results import saving
 from systolith.runs.rtl import choose_design, finish_waves
 from systolith.runs.runner import Result
 from systolith.runs.shares import simulate_apart

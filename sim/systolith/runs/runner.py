@@ -1,19 +1,16 @@
 """Runs a workload on its backend, and saves the results."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from systolith import driver
-from systolith.cosim.waves import write_layout
-from systolith.errors import HardwareError
-from systolith.options import Options
-from systolith.report import files, folder, ownership, table
+from systolith.report import files, folder, table
 from systolith.report.build import build_report
 from systolith.report.schema import Report
 from systolith.runs.dump import describe_dump, dumped_tensors
 from systolith.runs.outcome import Outcome
+from systolith.runs.results import saving
 from systolith.runs.workload import Workload
 from systolith.workers import ONE_PROCESS, Workers
 from systolith_model.formats import write_tflite
@@ -55,11 +52,10 @@ def run_workload(
     """Simulates `batches` in place of the workload's input; with none, cycles are estimated.
     `amend` may add to the report before it is saved."""
     options = workload.options
-    with staged(options) as staging:
+    with saving(options) as results:
         if options.save_tflite is not None:
             _save_model(workload, Path(options.save_tflite))
-        waves = staging / files.WAVES if staging and options.waves else None
-        outcome = _run_backend(workload, batches, waves, workers)
+        outcome = _run_backend(workload, batches, results.waves, workers)
         measured = workload.requantized and options.backend != "estimate"
         errors = layer_errors(workload.source, workload.graph, workload.inputs) if measured else {}
         report = build_report(workload, outcome, errors)
@@ -74,35 +70,12 @@ def run_workload(
             report["tensors"] = describe_dump(workload, tensors, keys)
         if amend:
             amend(report)
-        if staging:
-            archives = {
-                "outputs.npz": {f"output_{index}": value for index, value in enumerate(outputs)},
-                "tensors.npz": {keys[name]: value for name, value in tensors.items()},
-            }
-            with_trace = options.trace and outcome.program is not None
-            with folder.writing(staging.parent):
-                files.write(staging, report, archives, outcome.timeline, with_trace)
+        archives = {
+            "outputs.npz": {f"output_{index}": value for index, value in enumerate(outputs)},
+            "tensors.npz": {keys[name]: value for name, value in tensors.items()},
+        }
+        results.write(report, archives, outcome.timeline)
     return Result(report, outputs, tensors)
-
-
-@contextmanager
-def staged(options: Options) -> Iterator[Path | None]:
-    """The folder in which to write the results, if any. If the RTL fails, its waves are kept."""
-    if options.out is None:
-        yield None
-        return
-    out = Path(options.out)
-    with folder.replacing(out, files.names(options)) as staging:
-        try:
-            yield staging
-        except HardwareError as error:
-            if (waves := staging / files.WAVES).exists():
-                write_layout(kept := waves.replace(out / files.FAILED_WAVES))
-                raise HardwareError(f"{error}\nIts waves are in {kept}") from error
-            raise
-    failed = {files.FAILED_WAVES, files.FAILED_LAYOUT}
-    for name in failed - ownership.users_files(out, files.REPORT, failed):
-        (out / name).unlink(missing_ok=True)
 
 
 def _run_backend(
