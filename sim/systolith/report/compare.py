@@ -11,7 +11,7 @@ from typing import Any
 from systolith.errors import InputError
 from systolith.report import overview
 from systolith.report.files import REPORT
-from systolith.report.host import left_out
+from systolith.report.host import is_language_model, left_out
 from systolith.report.schema import CAUSES, SCHEMA
 from systolith.report.text import Row, significant, tabulate, wrap
 from systolith_hw.config import Config
@@ -125,9 +125,8 @@ def _run(report: Any) -> Run:
     if report["match"] is False:
         origin += ", in a run with a MISMATCH"
     moved = report.get("host", {}).get("bytes")
-    omitted = left_out(
-        report["segments"], len(on_host), sum(on_host), moved, report["total"]["macs"]
-    )
+    macs, language = report["total"]["macs"], is_language_model(report)
+    omitted = left_out(report["segments"], len(on_host), sum(on_host), moved, macs, language)
     summed = {label: _sum(costs) for label, costs in kinds.items()}
     return Run(origin, omitted, settings, _cost(report["total"]), summed, layers)
 

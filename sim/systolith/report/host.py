@@ -1,7 +1,8 @@
 """The host's work, which no count of cycles includes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
 from systolith.report.schema import Host, Layer
 from systolith.report.text import compact, count
@@ -27,10 +28,18 @@ def host_work(graph: Graph, layers: Sequence[Layer]) -> Host:
     )
 
 
-def left_out(starts: int, steps: int, macs: int, bytes: int | None, all_macs: int) -> str:
+def is_language_model(report: Mapping[str, Any]) -> bool:
+    return "generation" in report or "perplexity" in report.get("accuracy", {})
+
+
+def left_out(
+    starts: int, steps: int, macs: int, bytes: int | None, all_macs: int, language: bool = False
+) -> str:
     """What a time or a rate does not count, to follow "leaves out". A stored report may have no
     count of the bytes."""
     starting = f"the host's time for {count(starts, 'start')} of the accelerator"
+    if language:
+        return f"{starting}, for looking up the embeddings, and for its work on the logits"
     if not steps:
         return f"{starting} (there are no host steps)"
     share = f" ({macs / all_macs:.1%} of all)" if 0 < macs <= all_macs else ""

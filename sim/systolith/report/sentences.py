@@ -1,7 +1,7 @@
 """What a report says in words, on the terminal and on the page."""
 
 from systolith.device import Memory
-from systolith.report.host import left_out
+from systolith.report.host import is_language_model, left_out
 from systolith.report.schema import Accuracy, Difference, Energy, Generation, OutputErrors, Report
 from systolith.report.text import byte_size, count, dimensions, significant
 from systolith_hw.config import Config
@@ -59,7 +59,8 @@ def findings(report: Report) -> list[str]:
 
 def omitted(report: Report) -> str:
     """What every time and rate of the report leaves out."""
-    return left_out(report["segments"], **report["host"], all_macs=report["total"]["macs"])
+    macs, language = report["total"]["macs"], is_language_model(report)
+    return left_out(report["segments"], **report["host"], all_macs=macs, language=language)
 
 
 def prices(energy: Energy) -> str:
