@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from systolith.cli import output
-from systolith.cli.options import GRAPH, HARDWARE, INPUT, QUANTIZATION, out_option, takes
+from systolith.cli.options import GRAPH, HARDWARE, INPUT, QUANTIZATION, is_given, out_option, takes
 from systolith.cli.synth import PRESET, with_preset
 from systolith.options import Options
 from systolith_model.errors import blame, require
@@ -34,13 +33,12 @@ def command(
     from systolith.api import workload_for
     from systolith.runs.hardware import choose_hardware
 
-    options, files = with_preset(Options(**given), preset), dict[str, bytes]()
+    options, files = with_preset(Options(**given, progress=True), preset), dict[str, bytes]()
     is_language = names_language_model(graph)
     require(is_language or context is None, "--context is for a language model")
     if graph is None:
         for option in (*GRAPH, *INPUT, *QUANTIZATION):
-            source = click.get_current_context().get_parameter_source(str(option.name))
-            require(source is ParameterSource.DEFAULT, f"{option.opts[0]} needs a GRAPH")
+            require(not is_given(option), f"{option.opts[0]} needs a GRAPH")
     else:
         export.check_folder(out, options.reads(graph))
         if is_language:

@@ -1,11 +1,13 @@
 """The options that commands share. Their names are the fields of `Options`."""
 
+import copy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 from click import Option
+from click.core import ParameterSource
 
 from systolith.options import BACKENDS, FITS, WEIGHT_BITS
 
@@ -141,6 +143,18 @@ WORKERS = (
     _value("--scheduler", "ADDRESS", "Of a Dask cluster that does the work."),
 )
 RUN = (*GRAPH, *INPUT, *QUANTIZATION, *HARDWARE, *SIMULATION)
+
+
+def hidden(option: Option) -> Option:
+    """A copy that `--help` leaves out, for a command that takes it only to say that it is idle."""
+    option = copy.copy(option)
+    option.hidden = True
+    return option
+
+
+def is_given(option: Option) -> bool:
+    source = click.get_current_context().get_parameter_source(str(option.name))
+    return source is not ParameterSource.DEFAULT
 
 
 def takes(*shared: Option) -> Callable[[click.Command], click.Command]:

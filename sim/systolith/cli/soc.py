@@ -1,14 +1,23 @@
 """`systolith soc`."""
 
-import copy
 from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from systolith.cli import output
-from systolith.cli.options import ARRAY, GRAPH, INPUT, QUANTIZATION, RUN, VERILOG, out_option, takes
+from systolith.cli.options import (
+    ARRAY,
+    GRAPH,
+    INPUT,
+    QUANTIZATION,
+    RUN,
+    VERILOG,
+    hidden,
+    is_given,
+    out_option,
+    takes,
+)
 from systolith.options import Options
 
 _SHARED = (
@@ -20,10 +29,8 @@ _SHARED = (
     out_option("systolith-out/<the graph's name>-soc"),
 )
 _OWN = ("memory", "clock")
-_IDLE = [copy.copy(x) for x in RUN if x.name not in (*_OWN, *(y.name for y in _SHARED))]
+_IDLE = [hidden(x) for x in RUN if x.name not in (*_OWN, *(y.name for y in _SHARED))]
 """The other options of `run`, so that one list of options serves both commands."""
-for _option in _IDLE:
-    _option.hidden = True
 
 
 @takes(*_SHARED, *_IDLE)
@@ -55,9 +62,11 @@ def command(graph: str, out: Path | None, **given: Any) -> int:
     from systolith.soc import summary
 
     for option in _IDLE:
-        del given[name := str(option.name)]
-        if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
+        del given[str(option.name)]
+        if is_given(option):
             output.warn([f"{option.opts[0]} does nothing with soc"])
+    if given["placement_seed"] != 1 and not given["build"]:
+        output.warn(["--placement-seed does nothing without --build"])
     own = ("board", "device", "memory", "simulate", "build", "placement_seed")
     settings = {name: given.pop(name) for name in own}
     out = out or Path(f"{output.default_folder(graph)}-soc")

@@ -55,6 +55,12 @@ def check(folder: Path, names: Sequence[str], reads: Reads) -> None:
                 _protect(folder, names[0], names, reads)
 
 
+def check_staged(staging: Path, index: str, reads: Reads) -> None:
+    """Refuses now what `replacing` would refuse at its end, of the files so far in `staging`."""
+    with writing(folder := staging.parent), _locked(folder):
+        _protect(folder, index, _changed(staging), reads)
+
+
 def check_writable(folder: Path) -> None:
     """Raises the `OSError` that making the folder, and a file in it, would raise."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
@@ -108,8 +114,7 @@ def _protect(folder: Path, index: str, names: Sequence[str], reads: Reads) -> No
 def _publish(staging: Path, folder: Path, index: str, reads: Reads) -> None:
     names = sorted((file.name for file in staging.iterdir()), key=lambda name: name == index)
     stale = ownership.results(folder, index) - set(names)
-    changed = [name for name in names if not _same(staging / name, folder / name)]
-    _protect(folder, index, changed, reads)
+    _protect(folder, index, _changed(staging), reads)
     for name in names:
         with (staging / name).open("rb") as file:
             os.fsync(file.fileno())  # Some file systems say only now that they are full.
@@ -119,6 +124,10 @@ def _publish(staging: Path, folder: Path, index: str, reads: Reads) -> None:
             (folder / name).unlink(missing_ok=True)
         for name in names:
             (staging / name).replace(folder / name)
+
+
+def _changed(staging: Path) -> list[str]:
+    return [x.name for x in sorted(staging.iterdir()) if not _same(x, staging.parent / x.name)]
 
 
 def _same(new: Path, old: Path) -> bool:

@@ -35,7 +35,7 @@ _BEGINNINGS = {
 }
 """A command that fails leaves these without an index. Either may be cut short."""
 
-_EXPORT = "export.json"
+_EXPORT, _SOC = "export.json", "soc.json"
 _EXPORT_BANNER = b"Written by `systolith export`."
 _RUNTIME = ["systolith.v", "systolith.toml", "systolith.h", "systolith.c"]
 
@@ -66,7 +66,7 @@ def results(folder: Path, index: str) -> set[str]:
 def users_files(folder: Path, index: str, names: Iterable[str]) -> set[str]:
     """Those of `names` that are in `folder`, and that no command of ours wrote."""
     unknown = {x for x in names if os.path.lexists(folder / x) and not _begins_as_ours(folder / x)}
-    for name in dict.fromkeys((index, *unknown, _EXPORT, *_WITHOUT_CHECKSUMS)):
+    for name in dict.fromkeys((index, *unknown, _EXPORT, _SOC, *_WITHOUT_CHECKSUMS)):
         if unknown:
             unknown -= results(folder, name)
     return unknown

@@ -1,19 +1,21 @@
 """A system on chip for an ECP5 board: a RISC-V CPU, LiteDRAM, a UART and the accelerator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from systolith import cosim, export
-from systolith.api import workload_for
 from systolith.cosim import faster
 from systolith.device import Memory
 from systolith.options import Options
-from systolith.report.folder import replacing, writing
+from systolith.report.folder import check_staged, replacing, writing
 from systolith.report.ownership import write_index
-from systolith.runs.hardware import choose_hardware
+from systolith.report.text import printable
+from systolith.runs.hardware import Hardware, choose_hardware
+from systolith.runs.load import graph_path, load_with_inputs
 from systolith.runs.own_design import load_design
+from systolith.runs.workload import prepare
 from systolith.soc import bios, bitstream, boards, firmware, simulation, sizing
 from systolith.soc.compiler import find_compiler
 from systolith_hw.config import Config
@@ -50,27 +52,40 @@ def make_system(
         bitstream.check_tools()
     names = [REPORT, "system.v", "systolith.v", "main.c", "board.h", firmware.BINARY]
     names += [simulation.CONSOLE] * simulate + [*bitstream.FILES] * build
-    with replacing(out, names, options.reads(graph)) as folder:
+    with replacing(out, names, reads := options.reads(graph)) as folder:
+
+        def save(files: Mapping[str, bytes]) -> None:
+            with writing(out):
+                for name, data in files.items():
+                    (folder / name).write_bytes(data)
+
+        # LiteX takes a while over a new board, so bad input is refused before it.
+        given = choose_hardware(options).config
+        timing = None if memory is None else Memory.parse(memory)
+        source, values, assumptions = load_with_inputs(graph_path(graph), options)
         system = boards.generate(target, device, options.clock or CLOCK_MHZ)
-        config, choice, warnings = _choose_config(system, options)
-        timing = memory or Memory(system.bytes_per_cycle, system.read_latency + _CONTROLLER_LATENCY)
-        options = replace(options, config=config, memory=timing, bus_bits=None, id_bits=None)
-        workload = workload_for(graph, options)
+        config, choice, warnings = _choose_config(system, given, options)
+        paths = options.verilog_files
+        own = load_design(paths, config, "verilator") if paths else None
+        hardware = Hardware(config, timing or _memory_of(system))
         with blame(file=graph):
+            # The firmware prints the name, and a control character could end or forge its verdict.
+            source = replace(source, name=printable(source.name))
+            workload = prepare(source, values, assumptions, options, hardware)
             model = export.model_files(workload)
             firmware.check_model(model, system)
             files = export.hardware_files(config) | model.files
             program = firmware.compile_firmware(compiler, system, files)
         warn(warnings := [*dict.fromkeys([*warnings, *model.warnings, *workload.assumptions])])
-        if own := options.verilog_files:
-            files["systolith.v"] = load_design(own, config, "verilator").text.encode()
 
-        def sources(project: str, accelerator: bytes) -> dict[str, bytes]:
+        def sources(project: str, accelerator: str) -> dict[str, bytes]:
             rom = bios.rom(compiler, system.folder / project)
-            return system.sources(project) | {bios.ROM: rom, "systolith.v": accelerator}
+            return system.sources(project) | {bios.ROM: rom, "systolith.v": accelerator.encode()}
 
-        gateware = sources("board", files["systolith.v"])
-        files |= gateware | program.files
+        verilog = own.text if own else files["systolith.v"].decode()
+        gateware = sources("board", verilog)
+        save(files | gateware | program.files)
+        check_staged(folder, REPORT, reads)
         result: dict[str, Any] = {
             "schema": SCHEMA,
             "graph": workload.graph.name,
@@ -91,31 +106,34 @@ def make_system(
             **dict.fromkeys(bitstream.Built.__annotations__),
         }
         if simulate:
-            text = files["systolith.v"].decode()
-            design = faster.rewrite(text) if not own and faster.can_rewrite(text) else text
-            simulated, files[simulation.CONSOLE] = simulation.simulate(
+            design = faster.rewrite(verilog) if not own and faster.can_rewrite(verilog) else verilog
+            simulated, console = simulation.simulate(
                 cosim.find_tool("verilator"),
                 system,
-                sources("simulation", design.encode()),
-                files[firmware.BINARY],
+                sources("simulation", design),
+                program.files[firmware.BINARY],
                 simulation.cycle_limit(workload, program.memory_bytes),
             )
+            save({simulation.CONSOLE: console})
             result |= simulated
         if build and result["match"] is not False:
             built = bitstream.build(system, gateware, placement_seed)
-            files |= {name: (built / name).read_bytes() for name in bitstream.FILES}
+            save({name: (built / name).read_bytes() for name in bitstream.FILES})
             result |= bitstream.read_timing(built, system.clock_mhz)
         with writing(out):
-            for name, data in files.items():
-                (folder / name).write_bytes(data)
             write_index(folder, REPORT, result)
     return result
 
 
-def _choose_config(system: boards.System, options: Options) -> tuple[Config, str, list[str]]:
+def _memory_of(system: boards.System) -> Memory:
+    return Memory(system.bytes_per_cycle, system.read_latency + _CONTROLLER_LATENCY)
+
+
+def _choose_config(
+    system: boards.System, given: Config, options: Options
+) -> tuple[Config, str, list[str]]:
     """The accelerator, why it is that one, and warnings. The DRAM's port decides its bus."""
-    given, warnings = choose_hardware(options).config, []
-    config = replace(given, bus_bits=system.bus_bits, id_bits=0)
+    config, warnings = replace(given, bus_bits=system.bus_bits, id_bits=0), []
     if given.id_bits or (options.bus_bits or system.bus_bits) != system.bus_bits:
         warnings.append(f"the bus has {system.bus_bits} bits and no IDs, to suit the DRAM's port")
     if options.config is not None:

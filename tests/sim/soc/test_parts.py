@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from systolith import cosim
+from systolith import cosim, soc
 from systolith.cosim import ports
 from systolith.errors import HardwareError, InputError
 from systolith.regress.configs import SMALL
@@ -59,10 +59,22 @@ def test_a_missing_compiler_is_named_with_its_package(cli, monkeypatch, tmp_path
 def test_a_missing_extra_is_named(cli, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda x: None if x == "migen" else find(x))
-    finished = cli("soc", chain(), "--waves")
+    finished = cli("soc", chain(), "--waves --placement-seed 2")
     assert finished.status == 3
     assert "pip install '.[soc]'" in finished.err
     assert "--waves does nothing" in finished.err
+    assert "--placement-seed does nothing" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "word"),
+    [("no.json", "no.json"), ("chain.json --memory fast", "'fast'"), ("chain.json --array 3", "3")],
+)
+def test_bad_input_is_refused_before_litex_runs(cli, monkeypatch, arguments, word):
+    monkeypatch.setattr(soc, "find_compiler", lambda: None)
+    monkeypatch.delattr(boards, "generate")
+    chain()
+    cli("soc", arguments).refused(word)
 
 
 @pytest.mark.parametrize("project", ["board", "simulation"])

@@ -56,6 +56,19 @@ def test_the_project_is_written_and_claims_nothing(cli):
     assert [key for key in found if f"`{key}`" not in manual] == []
 
 
+def test_a_name_brings_no_control_character_to_the_console(cli):
+    result(cli("soc", chain("a\nFAIL\x04.json"), "--config small --out out"))
+    assert b"a\\nFAIL\\x04\0" in Path("out/firmware.bin").read_bytes()
+
+
+def test_an_export_may_replace_its_files_but_the_users_stop_it_early(cli, monkeypatch):
+    result(cli("soc", chain(), "--config small --out out"))
+    assert cli("export", classifier(), "--config small --out out").status == 0
+    Path("out/start.S").write_text("mine")
+    monkeypatch.delattr(simulation, "simulate")
+    cli("soc", chain(), SIMULATE).refused("start.S", "has changed since")
+
+
 @pytest.mark.parametrize(("board", "bus_bits"), [("ecpix5", 128), ("ulx3s", 32)])
 def test_a_graph_matches_through_the_dram_controller(cli, board, bus_bits):
     found = result(cli("soc", chain(), "--board", board, SIMULATE))
