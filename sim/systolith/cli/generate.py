@@ -8,11 +8,11 @@ import click
 
 import systolith
 from systolith.cli import output
-from systolith.cli.options import RUN, takes
+from systolith.cli.options import RUN, hidden, takes
 from systolith.options import FOR_GRAPHS_ONLY
 
 
-@takes(*(option for option in RUN if option.name not in FOR_GRAPHS_ONLY))
+@takes(*(hidden(option) if option.name in FOR_GRAPHS_ONLY else option for option in RUN))
 @click.command("generate")
 @click.argument("model")
 @click.option("--prompt", required=True, metavar="TEXT", help="The text to go on from.")

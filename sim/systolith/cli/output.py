@@ -1,5 +1,6 @@
 """What the commands print: results to standard output, and warnings to standard error."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ import click
 from systolith.report import table
 from systolith.report.schema import Report
 from systolith.report.text import printable
+from systolith_model.files.hub import GRAPH_SUFFIXES, is_remote
 
 RESULTS_FOLDER = Path("systolith-out")
 
@@ -32,8 +34,10 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def default_folder(graph: str) -> Path:
-    """Where results go without `--out`."""
-    name = printable(Path(graph).stem).replace("\\", "_")
+    """Where results go without `--out`. A folder or a repository, as Qwen3-0.6B, has no suffix."""
+    repository = is_remote(graph) and not graph.endswith((*GRAPH_SUFFIXES, ".gguf"))
+    name = Path(graph).name if repository or os.path.isdir(graph) else Path(graph).stem
+    name = printable(name).replace("\\", "_")
     return RESULTS_FOLDER / (name if name.strip(".") else "graph")
 
 

@@ -65,6 +65,7 @@ def command(
     """
     from systolith import sweep
     from systolith.runs.hardware import choose_hardware
+    from systolith.runs.load import graph_path
     from systolith.sweep import space, tables
     from systolith.workers import Workers
 
@@ -77,7 +78,7 @@ def command(
     mixed = any(design.weight_bits == "auto" for design in points.designs)
     options = Options(**given, weight_bits="auto" if mixed else None, progress=True)
     out, workers = out or output.default_folder(graph), Workers(jobs, scheduler)
-    result = sweep.run(Path(graph), options, points, out, confirm=confirm, workers=workers)
+    result = sweep.run(graph_path(graph), options, points, out, confirm=confirm, workers=workers)
     output.warn(result["warnings"])
     click.echo(tables.render(result, output.width()))
     output.say(f"Results: {out / sweep.PAGE}, and the files beside it")

@@ -6,6 +6,8 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from systolith import driver
 from systolith.check import Golden
 from systolith.driver.program import Counters
@@ -14,7 +16,9 @@ from systolith.generation.phases import Phase
 from systolith.runs import rtl
 from systolith.runs.outcome import Outcome
 from systolith.runs.waves import choose_window
+from systolith_model.errors import require
 from systolith_model.execute import execute
+from systolith_model.graph import Array
 from systolith_model.language.cache import Cache
 
 Follow = Callable[[int], None]
@@ -38,13 +42,17 @@ def open_backend(phases: Sequence[Phase], waves: Path | None) -> Iterator[Backen
     if options.backend == "estimate":
         yield Estimated(Image(phases))
     elif options.uses_rtl:
+        design = rtl.choose_design(options, phases[0].workload.hardware.config)
         image = Image(phases)
         window = choose_window(options, image.until_first_token())
-        design = rtl.choose_design(options, phases[0].workload.hardware.config)
         with rtl.open_bench(phases[0].workload, design, image.size, waves, window) as bench:
             yield Simulated(image, bench)
     else:
         yield Computed()
+
+
+def require_finite(logits: Array) -> None:
+    require(np.isfinite(logits).all(), "its logits are NaN or infinite, so its weights are damaged")
 
 
 class Computed:

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from systolith.garbage import seldom_collected
-from systolith.generation.backends import Backend, open_backend
+from systolith.generation.backends import Backend, open_backend, require_finite
 from systolith.generation.display import show_text
 from systolith.generation.phases import Phase, plan, prepare
 from systolith.generation.report import Tally, describe_generation
@@ -18,7 +18,7 @@ from systolith.runs.hardware import choose_hardware
 from systolith.runs.results import saving
 from systolith.runs.rtl import finish_waves
 from systolith.runs.runner import Result
-from systolith_model.errors import blame, require
+from systolith_model.errors import blame
 from systolith_model.graph import Array
 from systolith_model.language import read_model
 from systolith_model.language.tokenizer import Continuation
@@ -55,7 +55,7 @@ def generate(name: FilePath, request: Request, options: Options, stream: TextIO 
             with open_backend(phases, results.waves) as backend, threadpool_limits(threads):
                 written = _write(backend, phases, prompt, request, tally, stream)
             report = tally.report()
-            report["warnings"] += finish_waves(results.waves)
+            report["warnings"] += [*request.unused(options.backend), *finish_waves(results.waves)]
             computed = options.backend != "estimate"
             report["generation"] = describe_generation(
                 tally,
@@ -96,7 +96,7 @@ def _write(
         for phase, position in runs:
             end = position + phase.decoder.batch.rows
             outcome = backend.run(phase, position, [*prompt, *written.tokens][position:end], follow)
-            tally.add(phase, position, outcome)
+            tally.add(phase, outcome, f"the {phase.name} run at position {position}")
             done += backend.cost(phase, position)
             follow(0)
             if outcome.mismatch:
@@ -115,5 +115,5 @@ def _write(
 
 def _sample(logits: Array, temperature: float, random: np.random.Generator) -> int:
     """The largest logit after Gumbel noise is a draw from their softmax."""
-    require(np.isfinite(logits).all(), "its logits are NaN or infinite, so its weights are damaged")
+    require_finite(logits)
     return int(np.argmax(logits + temperature * random.gumbel(size=len(logits))))

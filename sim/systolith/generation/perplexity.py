@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from systolith.garbage import seldom_collected
-from systolith.generation.backends import Computed
+from systolith.generation.backends import Computed, require_finite
 from systolith.generation.image import Image
 from systolith.generation.phases import PREFILL, Phase, Plan, prepare
 from systolith.generation.report import Tally
@@ -58,30 +58,36 @@ def evaluate(
             raise InputError("the text has fewer than two tokens", file=str(data))
         rows, confirm = len(pieces[0]) - 1, min(confirm, len(pieces))
         plans = {PREFILL: Plan(Batch(rows, 0, every_row=True), [0] * max(confirm, 1))}
-        if options.uses_rtl and not confirm:
-            options = replace(options, backend="golden")
-        (phase,) = prepare(model, plans, options, hardware)
+        unconfirmed = options.uses_rtl and not confirm
+        chosen = replace(options, backend="golden") if unconfirmed else options
+        (phase,) = prepare(model, plans, chosen, hardware)
         (reference,) = prepare(model, plans, replace(options, backend="reference"), hardware)
 
         tally, scores = Tally([phase]), []
         padded = [[*piece[:-1], *[0] * (rows + 1 - len(piece))] for piece in pieces]
-        with saving(options) as results:
+        with saving(chosen) as results:
             with (
                 closing(_confirm(phase, padded[:confirm], results.waves, workers)) as confirmed,
                 show_progress("Evaluating", len(pieces), "pieces", enabled=options.progress) as bar,
             ):
                 for number, (piece, tokens) in enumerate(zip(pieces, padded, strict=True)):
                     simulated = next(confirmed, None)
-                    outcome = simulated or Computed().run(phase, 0, tokens, _ignore)
+                    right = simulated if simulated and simulated.match else None
+                    outcome = right or Computed().run(phase, 0, tokens, _ignore)
                     if simulated or not number:
-                        tally.add(phase, 0, outcome)
+                        where = f"piece {number} of the text, counted from 0"
+                        tally.add(phase, simulated or outcome, where)
                     expected = Computed().run(reference, 0, tokens, _ignore)
                     scores.append(_scores(outcome.outputs[0], expected.outputs[0], piece[1:]))
                     bar(number + 1)
                 next(confirmed, None)  # The simulation ends, and leaves its waves.
             report = tally.report()
             report["warnings"] += finish_waves(results.waves)
-            report["accuracy"] = _accuracy(np.concatenate(scores, axis=1), confirm)
+            if unconfirmed:
+                causes = "with --backend golden", "without --confirm"
+                report["warnings"] = [x.replace(*causes) for x in report["warnings"]]
+            scored = np.concatenate(scores, axis=1)
+            report["accuracy"] = _accuracy(scored, confirm if report["match"] else 0)
             results.write(report, {}, tally.timeline)
     return Result(report, (), {})
 
@@ -92,9 +98,10 @@ def _confirm(
     """A piece is one run, which reads no cache."""
     if not pieces:
         return
-    image, workload, decoder = Image([phase]), phase.workload, phase.decoder
-    window = choose_window(workload.options, image.until_first_token())
+    workload, decoder = phase.workload, phase.decoder
     design = choose_design(workload.options, workload.hardware.config)
+    image = Image([phase])
+    window = choose_window(workload.options, image.until_first_token())
     program, inputs = image.programs[phase].at(0).program, [decoder.inputs(x, 0) for x in pieces]
     with closing(
         simulate_apart(workload, design, program, inputs, workers, _ignore, waves, window)
@@ -132,7 +139,7 @@ def _scores(found: Array, expected: Array, targets: Sequence[int]) -> Array:
 
 
 def _log_softmax(logits: Array) -> Array:
-    require(np.isfinite(logits).all(), "its logits are NaN or infinite, so its weights are damaged")
+    require_finite(logits)
     shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 

@@ -64,7 +64,8 @@ class Tally:
         """Empty without `--trace`, since it grows with each command of each run."""
         self._last = Outcome()
 
-    def add(self, phase: Phase, position: int, outcome: Outcome) -> None:
+    def add(self, phase: Phase, outcome: Outcome, where: str) -> None:
+        """`where` names the run in the message of a mismatch."""
         runs = self.runs.setdefault(phase.name, _Runs(phase))
         earlier = runs.outcome.turns or [Counters()] * len(outcome.turns)
         turns = [a + b for a, b in zip(earlier, outcome.turns, strict=True)]
@@ -77,7 +78,7 @@ class Tally:
         self._cycles += runs.cycles[-1]
         if mismatch := outcome.mismatch:
             mismatch["layer"] = f"{phase.name}/{mismatch['layer']}"
-            mismatch["message"] += f" (in the {phase.name} run at position {position})"
+            mismatch["message"] += f" (in {where})"
             self.mismatch = mismatch
 
     def report(self) -> Report:

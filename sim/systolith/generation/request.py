@@ -1,9 +1,9 @@
 """What `generate` is asked for, checked before any long work."""
 
-import math
 from dataclasses import dataclass
 
 from systolith.options import FOR_GRAPHS_ONLY, Options, parse_number
+from systolith.report.text import count
 from systolith_model.errors import InputError, require
 from systolith_model.language.model import LanguageModel
 
@@ -25,8 +25,8 @@ class Request:
         object.__setattr__(self, "context", parse_number("--context", self.context, int))
         require(self.tokens > 0, f"--tokens must be 1 or more, not {self.tokens}")
         require(
-            0 <= self.temperature < math.inf,
-            f"--temperature must be 0 or more, not {self.temperature}",
+            0 <= self.temperature <= 1e6,
+            f"--temperature must be from 0 to a million, not {self.temperature}",
         )
         require(self.chat or self.system is None, "--system needs --chat")
         for option, text in (("--prompt", self.prompt), ("--system", self.system or "")):
@@ -35,6 +35,12 @@ class Request:
                 text.encode()
             except UnicodeEncodeError:
                 raise InputError(f"{option} is not valid UTF-8") from None
+
+    def unused(self, backend: str) -> list[str]:
+        """An estimate chooses no tokens."""
+        given = {"--temperature": self.temperature, "--ignore-eos": self.ignore_eos}
+        idle = [name for name in given if given[name] and backend == "estimate"]
+        return [f"{name} does nothing with --backend {backend}" for name in idle]
 
     def prompt_tokens(self, model: LanguageModel) -> list[int]:
         text = self.prompt
@@ -46,8 +52,8 @@ class Request:
         require(tokens, "the prompt has no tokens, and the model has none to begin with")
         require(
             len(tokens) + self.tokens <= context,
-            f"the prompt's {len(tokens):,} tokens and --tokens {self.tokens:,} exceed the model's "
-            f"context of {context:,}",
+            f"the prompt's {count(len(tokens), 'token')} and --tokens {self.tokens:,} exceed the "
+            f"model's context of {context:,}",
         )
         least = len(tokens) + self.tokens - 1
         require(

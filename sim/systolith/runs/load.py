@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from os.path import isdir
 from pathlib import Path
 
 from systolith.options import Options, parse_names, parse_sizes
@@ -13,12 +14,21 @@ from systolith_model.files.hub import GRAPH_SUFFIXES, local_path, only
 from systolith_model.formats import ReadOptions, read_graph
 from systolith_model.formats.source import Source
 from systolith_model.graph import Array, Graph, Shape
+from systolith_model.language import names_language_model
+
+_MODEL_FOLDER = (
+    "it is a folder, not a file; give the graph file in it, or if it is a language model, give it "
+    "to `systolith generate`"
+)
 
 
 def graph_path(graph: object) -> Path:
     """From Python, a model itself is often given in place of its file."""
     if isinstance(graph, str | PathLike):
-        return local_path(graph, lambda files: only(files, *GRAPH_SUFFIXES))
+        path = local_path(graph, lambda files: only(files, *GRAPH_SUFFIXES))
+        if isdir(path) and names_language_model(path):
+            raise InputError(_MODEL_FOLDER, file=str(graph))
+        return path
     if any(kind.__module__.partition(".")[0] == "torch" for kind in type(graph).__mro__):
         raise InputError(f"the graph is a PyTorch module, not a file; {EXPORT_FROM_PYTORCH}")
     raise InputError(f"the graph must be the path of a file, not a {type(graph).__name__}")

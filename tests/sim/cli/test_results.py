@@ -14,6 +14,7 @@ import pytest
 from rich.cells import cell_len
 
 import systolith
+from systolith.cli.output import default_folder
 from systolith.examples import EXAMPLES
 from systolith.report import files, html
 from tests.sim.graph_files import HOSTILE, chain, classifier, contents
@@ -102,6 +103,14 @@ def test_awkward_keys_stay_apart(cli):
 
 def test_a_graphs_name_cannot_leave_the_results_folder(cli):
     cli("run", chain("...json"), "--backend reference").report("systolith-out/graph")
+
+
+@pytest.mark.parametrize(
+    "name", ["Qwen3-0.6B/", "Qwen3-0.6B.gguf", "hf://Qwen/Qwen3-0.6B", "hf://a/b/Qwen3-0.6B.onnx"]
+)
+def test_only_a_file_loses_its_suffix_in_the_results_folder(cli, name):
+    Path("Qwen3-0.6B").mkdir()
+    assert default_folder(name) == Path("systolith-out/Qwen3-0.6B")
 
 
 def test_stale_results_go_and_the_users_files_stay(cli):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from systolith import cosim, driver
 from systolith.generation import backends, generate, phases
 from systolith.generation.image import Image
 from systolith.options import Options
+from systolith.runs import rtl
 from systolith.runs.hardware import choose_hardware
 from systolith_model.language import layers, read_model
 from systolith_model.language.stored import Stored
@@ -93,6 +95,22 @@ def test_eval_confirms_a_piece(cli, model):
     golden = systolith.evaluate(model, "text.txt", context=4).report
     assert (report["match"], report["segments"], golden["match"]) == (True, 1, None)
     assert report["accuracy"] == golden["accuracy"] | {"confirmed": 1}
+
+
+def test_a_piece_that_is_wrong_is_named_and_is_not_scored(cli, model, monkeypatch):
+    run, pieces = rtl.Bench.run, count()
+
+    def damaged(self, program, golden, inputs, show):
+        if next(pieces) == 1:
+            inputs = {**inputs, "embeddings": -inputs["embeddings"]}
+        return run(self, program, golden, inputs, show)
+
+    monkeypatch.setattr(rtl.Bench, "run", damaged)
+    Path("text.txt").write_text("QRSTUVW")
+    done = cli("eval", model, "--data text.txt --context 3 --confirm 3 --config small --out out")
+    report = json.loads(Path("out/report.json").read_text())
+    assert done.status == 1 and "in piece 1 of the text" in report["mismatch"]["message"]
+    assert report["accuracy"] == systolith.evaluate(model, "text.txt", context=3).report["accuracy"]
 
 
 def test_a_longer_context_costs_more_and_changes_no_logit(cli, model):

@@ -7,6 +7,7 @@ import pytest
 
 import systolith
 from examples.generators.language_model import Type, language_model
+from systolith import driver
 from systolith.generation import backends, phases
 from systolith_model import extras
 
@@ -122,6 +123,9 @@ def test_ctrl_c_leaves_the_text_and_the_earlier_results(cli, model, monkeypatch)
         ("--prompt= --tokens 1", "the prompt has no tokens"),
         ("--prompt a --system b", "--system needs --chat"),
         ("--prompt a --temperature nan", "--temperature"),
+        ("--prompt a --temperature 1e308", "--temperature"),
+        ("--prompt a --dump", "--dump is not for a language model"),
+        ("--prompt a --set a=1", "--set is not for a language model"),
         ("--prompt a --weight-bits auto", "4 or 8"),
         ("--prompt \udcff", "not valid UTF-8"),
     ],
@@ -129,6 +133,27 @@ def test_ctrl_c_leaves_the_text_and_the_earlier_results(cli, model, monkeypatch)
 def test_a_bad_request_is_refused(cli, model, arguments, words):
     cli("generate", model, arguments).refused(words)
     assert not Path("systolith-out").exists()
+
+
+def test_a_bad_design_is_refused_before_anything_is_compiled(cli, model, monkeypatch):
+    monkeypatch.delattr(driver, "compile_graph")
+    Path("text.txt").write_text("QRS")
+    cli("generate", model, "--prompt a --verilog no.v").refused("no.v")
+    cli("eval", model, "--data text.txt --confirm 1 --verilog no.v").refused("no.v")
+
+
+def test_an_option_without_effect_is_named(cli, model):
+    Path("text.txt").write_text("QRS")
+    done = cli("eval", model, "--data text.txt --waves --out out")
+    assert done.report()["warnings"] == ["--waves does nothing without --confirm"]
+    done = cli("generate", model, "--prompt a --backend estimate --temperature 1 --out out")
+    assert done.report()["warnings"] == ["--temperature does nothing with --backend estimate"]
+
+
+def test_the_cycles_are_said_to_leave_out_the_embeddings_and_the_logits(cli, model):
+    done = cli("generate", model, "--prompt a --tokens 1 --backend estimate --out out")
+    for text in (done.out, cli("compare out out").out):
+        assert "for looking up the embeddings" in text and "no host steps" not in text
 
 
 def test_a_cache_beyond_the_memory_is_refused(cli):
@@ -139,7 +164,10 @@ def test_a_cache_beyond_the_memory_is_refused(cli):
 
 
 def test_the_wrong_command_or_a_missing_package_says_what_to_do(cli, model, monkeypatch):
-    cli("run", model).refused("systolith generate")
+    Path("folder").mkdir()
+    Path("folder/config.json").write_text("{}")
+    for name in (model, "folder"):
+        cli("run", name).refused("systolith generate")
     with pytest.raises(systolith.InputError, match="--calibration is not for a language model"):
         systolith.generate(model, "a", calibration=np.zeros(3))
     monkeypatch.setattr(extras, "find_spec", lambda name: None)

@@ -154,3 +154,10 @@ def test_a_hostile_name_stays_text(cli):
 
 def test_the_area_is_what_yosys_counted():
     assert estimate_area(PRESETS["16x16"])[:2] == (pytest.approx(63_882, rel=0.02), 152)
+
+
+def test_the_graph_may_be_on_hugging_face(cli, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub, "list_repo_files", lambda *_, revision: ["chain.json"])
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, revision: str(chain()))
+    assert len(points(cli("sweep hf://me/model/chain.json", ONE))) == 1
