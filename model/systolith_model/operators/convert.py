@@ -111,7 +111,10 @@ class Cast(Operator):
 
 @dataclass(frozen=True)
 class BitCast(Operator):
-    """The bits of a float32 as an int32, or the other way round."""
+    """The bits of a float32 as an int32, or the other way round.
+
+    A NaN gives 0x7FC00000, since the bits of the NaN that numpy makes depend on the processor.
+    """
 
     kind = "bit_cast"
     stackable = True
@@ -121,7 +124,8 @@ class BitCast(Operator):
         return TensorType(source.shape, INT32 if source.dtype == FLOAT32 else FLOAT32)
 
     def execute(self, *inputs: Array) -> Array:
-        return inputs[0].view(INT32 if inputs[0].dtype == FLOAT32 else FLOAT32)
+        (x,) = inputs
+        return x.view(FLOAT32) if x.dtype == INT32 else np.where(x == x, x.view(INT32), 0x7FC00000)
 
 
 @dataclass(frozen=True, eq=False)

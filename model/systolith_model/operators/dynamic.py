@@ -12,6 +12,7 @@ import numpy as np
 from systolith_model.errors import require
 from systolith_model.graph import Array, Operator, TensorType
 from systolith_model.operators.checks import FLOAT32, INT8, INT32, UINT8, operands
+from systolith_model.operators.extremes import clipped
 from systolith_model.operators.rounding import saturate
 
 LEVELS: dict[np.dtype[Any], np.float32] = {
@@ -157,5 +158,5 @@ class FinishSums(Operator):
         if residual:
             addend, addend_amax = residual
             values += addend.astype(FLOAT32) * (steps / steps_per_unit(addend.dtype, addend_amax))
-        values = values.clip(self.bounds[0] * steps, self.bounds[1] * steps)
+        values = clipped(values, self.bounds[0] * steps, self.bounds[1] * steps)
         return values if self.dtype == FLOAT32 else saturate(values, self.dtype)

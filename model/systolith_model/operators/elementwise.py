@@ -11,6 +11,7 @@ import numpy as np
 from systolith_model.errors import InputError, require
 from systolith_model.graph import Array, Operator, TensorType
 from systolith_model.operators.checks import BOOL, FLOAT32, INT32, INTEGERS, broadcast, operands
+from systolith_model.operators.extremes import clipped, larger, smaller
 from systolith_model.operators.rounding import check_clamp
 
 
@@ -31,12 +32,12 @@ def _truncated_quotient(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
-_NUMPY_NAMES = """exp expm1 log log1p sqrt square reciprocal abs negative sign floor ceil
+_NUMPY_NAMES = """exp expm1 log log1p sqrt square reciprocal abs negative floor ceil
     sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh"""
 
 ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
-    "relu": lambda x, a, b: np.maximum(x, 0),
-    "relu6": lambda x, a, b: np.clip(x, 0, 6),
+    "relu": lambda x, a, b: larger(x, 0),
+    "relu6": lambda x, a, b: clipped(x, 0, 6),
     "leaky_relu": lambda x, a, b: np.where(x < 0, x * a, x),
     "elu": lambda x, a, b: np.where(x < 0, a * np.expm1(x), x),
     "selu": lambda x, a, b: b * np.where(x < 0, a * np.expm1(x), x),
@@ -45,7 +46,7 @@ ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "shrink": lambda x, a, b: np.where(np.abs(x) > a, x - np.sign(x) * b, 0),
     "sigmoid": lambda x, a, b: sigmoid(x),
     "tanh": lambda x, a, b: np.tanh(x),
-    "hard_sigmoid": lambda x, a, b: np.clip(x * a + b, 0, 1),
+    "hard_sigmoid": lambda x, a, b: clipped(x * a + b, 0, 1),
     "hard_swish": lambda x, a, b: x * np.clip(x + 3, 0, 6) / 6,
     "silu": lambda x, a, b: x * sigmoid(x),
     "gelu": lambda x, a, b: x * (1 + _erf(x / math.sqrt(2))) / 2,
@@ -55,6 +56,7 @@ ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "softsign": lambda x, a, b: x / (1 + np.abs(x)),
     "erf": lambda x, a, b: _erf(x),
     "rsqrt": lambda x, a, b: 1 / np.sqrt(x),
+    "sign": lambda x, a, b: np.copysign(np.sign(x), x),
     "round": lambda x, a, b: np.rint(x),
     "round_to_float16": lambda x, a, b: x.astype(np.float16),
     "round_to_bfloat16": lambda x, a, b: x.astype(ml_dtypes.bfloat16),
@@ -68,8 +70,8 @@ _ANY_TYPE: dict[str, Binary] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
+    "max": larger,
+    "min": smaller,
     "floor_div": np.floor_divide,
     "mod": np.mod,
     "fmod": np.fmod,
@@ -165,7 +167,10 @@ class Elementwise(Operator):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Operator):
-    """`x * scale + offset`, with one value of each for every channel (the last axis)."""
+    """`x * scale + offset`, with one value of each for every channel (the last axis).
+
+    Offsets that are all zero are not added, so a plain product keeps the sign of a zero.
+    """
 
     kind = "affine"
     stackable = True
@@ -194,7 +199,8 @@ class Affine(Operator):
         return x
 
     def execute(self, *inputs: Array) -> Array:
-        return np.asarray(inputs[0] * self.scale + self.offset, FLOAT32)
+        product = inputs[0] * self.scale
+        return np.asarray(product + self.offset if self.offset.any() else product, FLOAT32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,7 +240,7 @@ class Clamp(Operator):
 
     def execute(self, *inputs: Array) -> Array:
         bounds = np.array([self.minimum, self.maximum]).astype(inputs[0].dtype)
-        return np.asarray(inputs[0].clip(bounds[0], bounds[1]))
+        return clipped(inputs[0], bounds[0], bounds[1])
 
 
 @dataclass(frozen=True)

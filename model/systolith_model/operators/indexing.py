@@ -11,6 +11,7 @@ import numpy as np
 from systolith_model.errors import require
 from systolith_model.graph import Array, Operator, Shape, TensorType
 from systolith_model.operators.checks import INT64, INTEGERS, check_axis, operands
+from systolith_model.operators.extremes import combine_at
 from systolith_model.operators.reductions import REDUCTIONS
 
 
@@ -106,12 +107,12 @@ class ScatterND(Operator):
         return data
 
     def execute(self, *inputs: Array) -> Array:
-        result, indices, updates = inputs[0].copy(), inputs[1], inputs[2]
-        places = _places(indices, result.shape, self.from_end)
+        data, indices, updates = inputs
+        places = _places(indices, data.shape, self.from_end)
         if self.reduction:
-            REDUCTIONS[self.reduction].at(result, places, updates)
-        else:
-            result[places] = updates
+            return combine_at(REDUCTIONS[self.reduction], data, places, updates)
+        result = data.copy()
+        result[places] = updates
         return result
 
 

@@ -16,6 +16,7 @@ from systolith_model.operators.checks import (
     operands,
     range_of,
 )
+from systolith_model.operators.extremes import reduced
 from systolith_model.operators.rounding import Requantize, check_clamp, divide_away, saturate, scale
 from systolith_model.operators.windows import Padding, Pair, output_size, pooled_shape, windows
 
@@ -39,7 +40,7 @@ class MaxPool(Operator):
     def execute(self, *inputs: Array) -> Array:
         lowest = range_of(inputs[0].dtype)[0]
         view = windows(inputs[0], self.kernel, self.stride, self.padding, fill=lowest)
-        return np.asarray(view.max(axis=(3, 4)))
+        return reduced(np.maximum, view, (3, 4))
 
 
 class Rounding(Enum):

@@ -16,6 +16,7 @@ from systolith_model.operators.checks import (
     image,
     operands,
 )
+from systolith_model.operators.extremes import reduced
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -52,8 +53,7 @@ class Reduce(Operator):
         if self.function == "mean":
             mean = x.mean(self.axes, np.float64, keepdims=self.keep_dims)
             return np.asarray(mean).astype(x.dtype)
-        reduction = REDUCTIONS[self.function]
-        return np.asarray(reduction.reduce(x, self.axes, x.dtype, keepdims=self.keep_dims))
+        return reduced(REDUCTIONS[self.function], x, self.axes, self.keep_dims)
 
 
 @dataclass(frozen=True)

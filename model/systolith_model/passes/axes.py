@@ -104,7 +104,7 @@ def reordered(operator: Operator, order: Order, shape: Shape) -> list[tuple[Oper
         case ops.Affine(scale, offset) if order[-1] != len(order) - 1:
             if not (is_uniform(scale) and is_uniform(offset)):
                 sizes = [-1 if axis == len(order) - 1 else 1 for axis in order]
-                terms = ("mul", scale.reshape(sizes)), ("add", offset.reshape(sizes))
-                return [(ops.Elementwise(function), [values]) for function, values in terms]
+                terms = [("mul", scale), ("add", offset)] if offset.any() else [("mul", scale)]
+                return [(ops.Elementwise(function), [x.reshape(sizes)]) for function, x in terms]
             operator = ops.Affine(*(np.full(shape[order[-1]], x[0]) for x in (scale, offset)))
     return [(operator, [])]

@@ -186,10 +186,10 @@ def _as_affine(context: Context, node: Node) -> tuple[str, ops.Affine] | None:
     if not shape or context.tensor(source).shape != shape:
         return None
     values = np.broadcast_to(data.ravel(), shape[-1])
-    if node.operator == ops.Elementwise("add"):
-        return source, ops.Affine(np.ones_like(values), values)
-    # Only -0.0 leaves every sum as it is, the sign of a zero included.
-    return source, ops.Affine(values, np.full_like(values, -0.0))
+    if node.operator == ops.Elementwise("mul"):
+        return source, ops.Affine(values, np.zeros_like(values))
+    # Adding zeros makes +0 of -0, which an `Affine` does not.
+    return (source, ops.Affine(np.ones_like(values), values)) if values.any() else None
 
 
 def fuse_affine(context: Context, node: Node) -> list[Node] | None:
@@ -200,7 +200,7 @@ def fuse_affine(context: Context, node: Node) -> list[Node] | None:
     found = context.source(second[0], Operator, sole=True)  # type: ignore[type-abstract]
     if not found or not (first := _as_affine(context, found[0])) or first[1].offset.any():
         return None
-    affine = ops.Affine(first[1].scale, first[1].offset + second[1].offset)
+    affine = ops.Affine(first[1].scale, second[1].offset)
     return [absorb(replace(node, operator=affine, inputs=first[:1]), found[0])]
 
 

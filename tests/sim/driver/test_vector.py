@@ -15,6 +15,7 @@ from systolith_model import operators as ops
 from systolith_model import scales
 from systolith_model.builder import GraphBuilder
 from systolith_model.passes import lower
+from systolith_model.quantize.primitives import spell_out
 from tests.sim.driver.running import chain, weighted
 
 _MAGNITUDES = [0, 1e-45, 1e-39, 0.49999997, 0.5, 1, 1.5, 2.5, 3, 127.5, 255.5, 2**23 - 0.5, 2**23]
@@ -38,14 +39,20 @@ def cycles(program):
 
 
 def of_awkward_floats(operator, operands=1):
-    """The host keeps conversions at a graph's ends, so a maximum stands on each side of it."""
+    """The host keeps conversions at a graph's ends, so a maximum stands on each side of it.
+    A float result is compared as its bits, in which the two zeros differ."""
     builder, names = GraphBuilder("awkward"), "ab"[:operands]
     inputs = dict(zip(names, np.meshgrid(*[AWKWARD] * operands), strict=True))
     tensors = [builder.input(name, value.shape, np.float32) for name, value in inputs.items()]
     same = [builder.add(f"same {x}", ops.Elementwise("max"), x, x) for x in tensors]
     result = builder.add("result", operator, *same)
-    last = ops.Elementwise("or" if builder.tensor(result).dtype == bool else "max")
-    whole(builder.finish([builder.add("last", last, result, result)]), inputs=inputs)
+    dtype = builder.tensor(result).dtype
+    last = builder.add(
+        "last", ops.Elementwise("or" if dtype.kind == "b" else "max"), result, result
+    )
+    if dtype == np.float32:
+        last = builder.add("bits", ops.BitCast(), last)
+    whole(builder.finish([last]), inputs=inputs)
 
 
 @pytest.mark.parametrize("function", ACTIVATIONS)
@@ -56,6 +63,36 @@ def test_an_activation_is_exact_on_ties_zeros_subnormals_infinities_and_nan(func
 @pytest.mark.parametrize("function", sorted({*BINARY, "div"} - {"and", "or", "xor"}))
 def test_so_is_a_function_of_two_floats(function):
     of_awkward_floats(ops.Elementwise(function), 2)
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        ops.Clamp(0, 1),
+        ops.Clamp(-1, -0.0),
+        ops.Affine(-np.ones_like(AWKWARD), np.zeros_like(AWKWARD)),
+        ops.Affine(-np.ones_like(AWKWARD), np.float32(AWKWARD > 1)),
+    ],
+)
+def test_so_is_a_clamp_or_a_product_with_constants(operator):
+    of_awkward_floats(operator)
+
+
+@pytest.mark.parametrize("function", ["max", "min"])
+def test_a_reduction_takes_the_negative_zero_to_be_less(function):
+    builder, zeros = GraphBuilder("zeros"), np.float32([[0, -0.0], [-0.0, 0], [0, 0], [-0.0, -0.0]])
+    x = builder.input("x", zeros.shape, np.float32)
+    extreme = builder.add("extreme", ops.Reduce(function, (1,)), x)
+    whole(builder.finish([builder.add("bits", ops.BitCast(), extreme)]), inputs={"x": zeros})
+
+
+@pytest.mark.parametrize("then", ["log", "sin", "round_to_float16", "reciprocal"])
+@pytest.mark.parametrize("first", ["relu6", "sign", "sqrt"])
+def test_a_function_that_reads_the_bits_of_a_zero_or_a_nan_matches(first, then):
+    builder = GraphBuilder("spelled")
+    x = builder.add("first", ops.Activation(first), builder.input("x", (4,), np.float32))
+    graph = spell_out(builder.finish([builder.add("then", ops.Activation(then), x)]))
+    whole(graph, inputs={"x": np.float32([0, -0.0, -1, 2])})
 
 
 @pytest.mark.parametrize("function", ops.logic.COMPARISONS)

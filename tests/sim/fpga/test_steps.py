@@ -125,6 +125,13 @@ def functions():
     yield ops.Affine(floats(5), floats(5)), floats(40, 5)
     yield ops.BatchNorm(floats(1), floats(1)), floats(40, 1)
     yield ops.Clamp(-0.1, np.inf), hard_floats()
+    zeros = np.float32([[0, -0.0], [-0.0, 0], [0, 0], [-0.0, -0.0]])
+    yield ops.Clamp(0, 1), zeros
+    yield ops.Affine(np.float32([-1, 1]), np.float32([0, 0])), zeros
+    for name in ("max", "min"):
+        yield ops.Reduce(name, (1,)), zeros
+        yield ops.ScatterND(name), zeros[:, 0], np.arange(4)[:, None], zeros[:, 1]
+    yield ops.MaxPool((1, 2), (1, 1)), zeros.reshape(1, 4, 2, 1)
     yield ops.Clamp(0, 200), values(UINT8, 50)
     yield ops.CountLeadingZeros(), values(INT32, 50) >> between(0, 31, 50)
     yield ops.Spline(1.7, 4.2, floats(3, 12), own=range(2, 9)), hard_floats()
@@ -264,6 +271,8 @@ def check(folder, graph, inputs):
         about = f"{name} {next(x.operator.kind for x in graph.nodes if x.output == name)}"
         if exact:
             np.testing.assert_array_equal(ours, theirs, about)
+            zeros = ours == 0
+            np.testing.assert_array_equal(np.signbit(ours[zeros]), np.signbit(theirs[zeros]), about)
         else:
             np.testing.assert_allclose(ours, theirs, 2e-5, 2e-5, err_msg=about)
     return [port.name for port in ports if not port.exact]

@@ -122,8 +122,8 @@ def sqrt(x: Value) -> Value:
 
 def sin(x: Value, *, quarter_turns: int = 0) -> Value:
     """Within an absolute 5e-7 for `abs(x)` up to 10,000. One quarter turn gives the cosine."""
-    shift = quarter_turns / 2
-    half_turns = (x * (1 / math.pi) + shift).rounded()
+    shift, place = quarter_turns / 2, x * (1 / math.pi)
+    half_turns = (place + shift if shift else place).rounded()
     rest = _reduced(x, half_turns.cast(FLOAT32) - shift, _PI)
     return ((rest * _polynomial(rest * rest, "sin")).bit_cast() ^ (half_turns << 31)).bit_cast()
 

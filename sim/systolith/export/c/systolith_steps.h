@@ -149,17 +149,22 @@ static inline int64_t fixed_log(int64_t x) {
     return fixed_left(fixed_product(quarters * (1L << 23), FIXED(LOG_OF_2, 0)) + ratio, 1);
 }
 
-/* Floats. A NaN passes through a comparison, and becomes the integer 0. */
+/* Floats. A NaN passes through a comparison, and becomes the integer 0. A maximum or
+   a minimum takes -0 to be less than +0. */
 
-static inline float smaller(float a, float b) { return a < b || a != a ? a : b; }
-
-static inline float larger(float a, float b) { return a > b || a != a ? a : b; }
-
-static inline float clipped(float x, float low, float high) {
-    return x < low ? low : x > high ? high : x;
+static inline float smaller(float a, float b) {
+    return (a == b ? signbit(a) : a < b || a != a) ? a : b;
 }
 
-static inline float signum(float x) { return x > 0 ? 1.0f : x < 0 ? -1.0f : x == 0 ? 0.0f : x; }
+static inline float larger(float a, float b) {
+    return (a == b ? signbit(b) : a > b || a != a) ? a : b;
+}
+
+static inline float clipped(float x, float low, float high) {
+    return smaller(larger(x, low), high);
+}
+
+static inline float signum(float x) { return x > 0 ? 1.0f : x < 0 ? -1.0f : x; }
 
 static inline float logistic(float x) { return 1 / (1 + expf(-x)); }
 

@@ -137,16 +137,16 @@ def binary(operator: ops.Elementwise, step: Step) -> str | None:
 
 
 def affine(operator: ops.Affine, step: Step) -> str:
-    return step.each(f"a * {step.by_channel(operator.scale)} + {step.by_channel(operator.offset)}")
+    added = f" + {step.by_channel(operator.offset)}" if operator.offset.any() else ""
+    return step.each(f"a * {step.by_channel(operator.scale)}{added}")
 
 
 def clamp(operator: ops.Clamp, step: Step) -> str:
     dtype, kind = step.output.dtype, step.output.value_type
     bounds = np.array([operator.minimum, operator.maximum]).astype(dtype)
     low, high = (literal(x, float if is_real(dtype) else dtype) for x in bounds)
-    return step.each(
-        "a < low ? low : a > high ? high : a", f"const {kind} low = {low}, high = {high};"
-    )
+    result = "clipped(a, low, high)" if kind == "float" else "a < low ? low : a > high ? high : a"
+    return step.each(result, f"const {kind} low = {low}, high = {high};")
 
 
 def count_leading_zeros(_: ops.CountLeadingZeros, step: Step) -> str:

@@ -15,6 +15,8 @@ def combined(function: str, like: Buffer, a: str, b: str) -> str:
     """One of `REDUCTIONS`, on two values of that tensor."""
     real = is_real(like.dtype)
     if function in ("max", "min"):
+        if like.value_type == "float":
+            return f"{'larger' if function == 'max' else 'smaller'}({a}, {b})"
         wins = f"{a} {'>' if function == 'max' else '<'} {b}" + f" || {a} != {a}" * real
         return f"{wins} ? {a} : {b}"
     if like.dtype.kind == "b":
