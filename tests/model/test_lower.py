@@ -1,5 +1,7 @@
 """The form that `lower` leaves for the driver. The oracle tests check that it keeps the bits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -190,3 +192,27 @@ def test_the_verifier_names_what_lowering_should_have_removed(builder, fault):
     with pytest.raises(AssertionError, match=fault):
         verify_lowered(builder.finish(["n0"]))
     lowered(builder, "n0")
+
+
+@pytest.mark.parametrize("shape", [(1,), (4,)])
+@pytest.mark.parametrize("function", ["div", "mod", "pow"])
+def test_a_function_that_refuses_some_int8_is_no_table(function, shape):
+    builder = GraphBuilder("quotient")
+    operands = builder.constant("c", np.full(shape, 3, np.int8)), builder.input("x", (200, 4), "i1")
+    graph = lower(builder.finish([builder.add("y", ops.Elementwise(function), *operands)]))
+    result = execute(graph, {"x": np.full((200, 4), 2, np.int8)})["y"]
+    assert (result == {"div": 1, "mod": 1, "pow": 9}[function]).all()
+
+
+def test_a_sum_that_is_rescaled_by_channel_becomes_a_table_for_each():
+    builder = GraphBuilder("sum")
+    halved = builder.add(
+        "halved", ops.Lookup(ops.EVERY_INT8 // 2), builder.input("x", (256, 2), "i1")
+    )
+    add = scales.add(MEANING, MEANING, MEANING)
+    add = replace(add, requantize=scales.requantize([2**-20, 2**-21], 0))
+    graph = builder.finish([builder.add("y", add, "x", halved)])
+    (node,) = (result := lower(graph)).nodes
+    assert isinstance(node.operator, ops.ChannelLookup)
+    inputs = {"x": np.stack([ops.EVERY_INT8] * 2, 1)}
+    np.testing.assert_equal(execute(result, inputs), execute(graph, inputs))

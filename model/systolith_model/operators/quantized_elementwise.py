@@ -147,8 +147,8 @@ class IntPRelu(Operator):
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Operator):
-    """Any function from int8 to int8, as `table[x + 128]`. `function` names it in reports."""
+class _Table(Operator):
+    """A function from int8 to int8, with a row for each input. `function` names it in reports."""
 
     stackable = True
 
@@ -159,37 +159,31 @@ class Lookup(Operator):
     def kind(self) -> str:  # type: ignore[override]
         return self.function
 
+    def _check_table(self, *shape: int) -> None:
+        require(
+            (self.table.dtype, self.table.shape) == (INT8, shape),
+            f"its table is {self.table.dtype} {self.table.shape}; it needs int8 {shape}",
+        )
+
+
+class Lookup(_Table):
+    """`table[x + 128]`."""
+
     def infer(self, *inputs: TensorType) -> TensorType:
         (source,) = operands(inputs, 1, INT8)
-        require(
-            self.table.shape == (256,) and self.table.dtype == INT8,
-            f"its table is {self.table.dtype} {self.table.shape}; it needs 256 int8 values",
-        )
+        self._check_table(256)
         return source
 
     def execute(self, *inputs: Array) -> Array:
         return np.asarray(self.table[inputs[0].astype(np.int16) + 128])
 
 
-@dataclass(frozen=True, eq=False)
-class ChannelLookup(Operator):
-    """A `Lookup` with a column of its table for each channel."""
-
-    stackable = True
-
-    table: Array
-    function: str = "table"
-
-    @property
-    def kind(self) -> str:  # type: ignore[override]
-        return self.function
+class ChannelLookup(_Table):
+    """`table[x + 128, channel]`. It is no `Lookup`, whose axes may be reshaped and transposed."""
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (source,) = operands(inputs, 1, INT8)
-        require(
-            self.table.shape == (256, *source.shape[-1:]) and self.table.dtype == INT8,
-            f"its table is {self.table.dtype} {self.table.shape}; it needs 256 int8 a channel",
-        )
+        self._check_table(256, *source.shape[-1:])
         return source
 
     def execute(self, *inputs: Array) -> Array:

@@ -3,11 +3,10 @@
 from functools import partial
 
 from systolith_model.graph import Graph
-from systolith_model.passes import expand, fuse, signs, simplify
+from systolith_model.passes import expand, fuse, signs, simplify, tables
 from systolith_model.passes.layout import choose_layouts
 from systolith_model.passes.rewriting import Rule, apply_rule, apply_rules, drop_dead_nodes
 from systolith_model.passes.shuffles import absorb_shuffles
-from systolith_model.passes.tables import tabulate_channels
 from systolith_model.passes.verify import verify_lowered
 
 __all__ = ["lower", "verify_lowered"]
@@ -24,7 +23,7 @@ _JOINING: tuple[Rule, ...] = (
     fuse.fuse_add,
     fuse.fuse_into_layer,
     fuse.fuse_padding,
-    fuse.merge_lookups,
+    tables.merge_lookups,
     fuse.fuse_affine,
 )
 
@@ -46,7 +45,7 @@ def lower(graph: Graph, *, savable: bool = False) -> Graph:
     joined = choose_layouts(joined, join, graph.tensors, exact=True)
     joined = join(absorb_shuffles(joined, graph.tensors))
     if not savable:
-        joined = apply_rules(joined, [tabulate_channels], graph.tensors)
+        joined = apply_rules(joined, [tables.tabulate_channels], graph.tensors)
         joined = join(apply_rule(joined, expand.gather_by_slices, graph.tensors))
     # Last, so that each phase inherits the rescale and the clamp that have joined the layer.
     lowered = apply_rule(joined, expand.split_transpose_conv, graph.tensors)

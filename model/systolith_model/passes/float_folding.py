@@ -93,22 +93,17 @@ def _padded_pool(context: Context, node: Node) -> list[Node] | None:
 
 
 def _affine_after(context: Context, node: Node) -> list[Node] | None:
-    affine = node.operator
-    if not isinstance(affine, ops.Affine):
+    affine, earlier = node.operator, context.producer(node.inputs[0], sole=True)
+    if not (isinstance(affine, ops.Affine) and earlier):
         return None
-    for kind in (ops.Conv2d, ops.FullyConnected, ops.TransposeConv2d, ops.Affine):
-        if found := context.source(node.inputs[0], kind, sole=True):
-            break
-    else:
-        return None
-    earlier, first = found
     joined: FloatLayer | ops.Affine
-    if isinstance(first, FloatLayer):
+    if isinstance(first := earlier.operator, FloatLayer):
         scale = affine.scale.reshape(-1, *[1] * (first.weights.ndim - 1))
         joined = replace(first, weights=first.weights * scale, bias=affine.execute(first.bias))
-    else:
-        assert isinstance(first, ops.Affine)
+    elif isinstance(first, ops.Affine):
         joined = ops.Affine(first.scale * affine.scale, affine.execute(first.offset))
+    else:
+        return None
     return [absorb(replace(earlier, operator=joined, output=node.output), node)]
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from systolith_model import operators as ops
 from systolith_model.errors import InputError
-from systolith_model.graph import Array, Node, Operator
+from systolith_model.graph import Node, Operator
 from systolith_model.operators.checks import FLOAT32, INT8, INT32
 from systolith_model.operators.rounding import scale
-from systolith_model.passes.axes import BROADCASTING
 from systolith_model.passes.rewriting import Context, absorb
 from systolith_model.scales import quantize_multiplier
 
@@ -51,9 +50,10 @@ def _with_clamp(operator: Operator, bounds: tuple[int, int]) -> Operator | None:
 
 def _narrowing(operator: Operator) -> ops.Requantize | None:
     """The arithmetic of a rescale that could end a layer: to int8, with no input zero point."""
-    if isinstance(operator, ops.Rescale) and (operator.dtype, operator.input_zero_point) == (
-        INT8,
-        0,
+    if (
+        isinstance(operator, ops.Rescale)
+        and operator.dtype == INT8
+        and not operator.input_zero_point
     ):
         return operator.requantize
     return None
@@ -83,10 +83,9 @@ def fuse_into_layer(context: Context, node: Node) -> list[Node] | None:
     """A bias, a rescale or a clamp joins the layer before it, even across a reshape."""
     for name in node.inputs:
         reshape = context.source(name, ops.Reshape, sole=True)
-        found = context.source(reshape[0].inputs[0] if reshape else name, Operator, sole=True)  # type: ignore[type-abstract]
-        if not found:
+        if not (layer := context.producer(reshape[0].inputs[0] if reshape else name, sole=True)):
             continue
-        layer, bounds = found[0], _clamp_of(context, node)
+        bounds = _clamp_of(context, node)
         operator = (
             _with_clamp(layer.operator, bounds)
             if bounds
@@ -134,43 +133,6 @@ def join_padding(context: Context, node: Node, neutral: int) -> list[Node] | Non
     return [absorb(replace(node, operator=padded, inputs=earlier.inputs), earlier)]
 
 
-def _as_table(context: Context, name: str) -> tuple[str | None, Array, list[Node]] | None:
-    """An int8 tensor as a function of another: that one, the table, and the nodes between."""
-    tensor = context.tensor(name)
-    if tensor.data is not None:
-        return (
-            (None, np.full(256, tensor.data.item(), np.int8), []) if tensor.data.size == 1 else None
-        )
-    if found := context.source(name, ops.Lookup, sole=True):
-        return found[0].inputs[0], found[1].table, [found[0]]
-    return name, ops.EVERY_INT8, []
-
-
-def merge_lookups(context: Context, node: Node) -> list[Node] | None:
-    """An elementwise operator whose operands are scalars or functions of one tensor is a table."""
-    operator, output = node.operator, context.tensor(node.output)
-    if not isinstance(operator, ops.Lookup | ops.Clamp | BROADCASTING):
-        return None
-    if any(context.tensor(name).dtype != INT8 for name in (*node.inputs, node.output)):
-        return None
-    if (
-        isinstance(operator, ops.IntAdd | ops.IntSquaredDifference)
-        and not operator.requantize.uniform
-    ):
-        return None
-    operands = [found for name in node.inputs if (found := _as_table(context, name))]
-    sources = {source for source, _, _ in operands if source}
-    earlier = [other for _, _, between in operands for other in between]
-    if len(operands) < len(node.inputs) or len(sources) != 1 or not (earlier or len(operands) > 1):
-        return None
-    (source,) = sources
-    if context.tensor(source).shape != output.shape:
-        return None
-    table = operator.execute(*(table for _, table, _ in operands))
-    function = "+".join(other.operator.kind for other in [*earlier, node])
-    return [absorb(replace(node, operator=ops.Lookup(table, function), inputs=(source,)), *earlier)]
-
-
 def _as_affine(context: Context, node: Node) -> tuple[str, ops.Affine] | None:
     """The operand and the exact `Affine` of a node that is one, or that applies a row of floats."""
     if node.on_host:
@@ -197,11 +159,11 @@ def fuse_affine(context: Context, node: Node) -> list[Node] | None:
     second = _as_affine(context, node)
     if not second or (second[1].scale != 1).any():
         return None
-    found = context.source(second[0], Operator, sole=True)  # type: ignore[type-abstract]
-    if not found or not (first := _as_affine(context, found[0])) or first[1].offset.any():
+    earlier = context.producer(second[0], sole=True)
+    if not earlier or not (first := _as_affine(context, earlier)) or first[1].offset.any():
         return None
     affine = ops.Affine(first[1].scale, second[1].offset)
-    return [absorb(replace(node, operator=affine, inputs=first[:1]), found[0])]
+    return [absorb(replace(node, operator=affine, inputs=first[:1]), earlier)]
 
 
 def _widening(context: Context, name: str) -> list[tuple[Node, ops.Rescale]]:

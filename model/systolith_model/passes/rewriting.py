@@ -28,17 +28,16 @@ class Context:
     def tensor(self, name: str) -> Tensor:
         return self.graph.tensors[name]
 
-    def producer(self, name: str) -> Node | None:
-        return self._producers.get(name)
+    def producer(self, name: str, *, sole: bool = False) -> Node | None:
+        """The node that computes a tensor. With `sole`, only if the tensor is read just once."""
+        return self._producers.get(name) if not sole or self._uses[name] == 1 else None
 
     def source(
         self, name: str, kind: type[OperatorType], *, sole: bool = False
     ) -> tuple[Node, OperatorType] | None:
-        """The node that computes a tensor, if it is of this kind. `sole`: and only one reads it."""
-        node = self.producer(name)
-        if node and isinstance(node.operator, kind) and (not sole or self._uses[name] == 1):
-            return node, node.operator
-        return None
+        """The `producer` and its operator, if that is of this kind."""
+        node = self.producer(name, sole=sole)
+        return (node, node.operator) if node and isinstance(node.operator, kind) else None
 
     def step(
         self, stem: str, operator: Operator, *inputs: str, quantization: Quantization | None = None

@@ -156,10 +156,10 @@ def name_outputs(context: Context, node: Node) -> list[Node] | None:
     if not isinstance(node.operator, Reshape) or node.output not in context.graph.outputs:
         return None
     source, output = context.tensor(node.inputs[0]), context.tensor(node.output)
-    found = context.source(node.inputs[0], Operator, sole=True)  # type: ignore[type-abstract]
-    if not found or (source.shape, source.quantization) != (output.shape, output.quantization):
+    earlier = context.producer(node.inputs[0], sole=True)
+    if not earlier or (source.shape, source.quantization) != (output.shape, output.quantization):
         return None
-    return [absorb(replace(found[0], output=node.output), node)]
+    return [absorb(replace(earlier, output=node.output), node)]
 
 
 def skip_leading_axes(context: Context, node: Node) -> list[Node] | None:
