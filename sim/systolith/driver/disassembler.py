@@ -5,7 +5,7 @@ from typing import Any
 
 from bitstring import Bits
 
-from systolith.driver.assembly import assembly
+from systolith.driver.instruction_text import instruction_text
 from systolith.driver.program import Program, Segment
 from systolith_hw import isa
 from systolith_hw.config import BUS_BYTES
@@ -63,7 +63,7 @@ def describe(command: isa.Command) -> str:
 def listing(command: isa.Command) -> list[str]:
     """The command's line, and below it a line for each of a VECTOR's instructions."""
     program = command.program if isinstance(command, isa.Vector) else ()
-    return [describe(command), *(f"{'':8}{assembly(instruction)}" for instruction in program)]
+    return [describe(command), *(f"{'':8}{instruction_text(x)}" for x in program)]
 
 
 def disassemble(program: Program) -> Iterator[str]:

@@ -24,8 +24,7 @@ def outline(graph: Graph, program: Program | None = None) -> Iterator[Row]:
     for step in whole.steps:
         if isinstance(step, Node):
             yield summarize_node(step, types), False
-            continue
-        if isinstance(step, Segment):
+        elif isinstance(step, Segment):
             yield from ((layer, True) for layer in step.layers)
         else:
             yield from ((summarize_layer(layer, types, ""), True) for layer in step.layers)

@@ -38,9 +38,7 @@ class BlockLayout:
             padding = config.multiplier_bytes(channels) // 2 - channels
             parts.append(np.pad(tiles, ((0, 0), (0, 0), (0, padding))).astype("<i2").tobytes())
         for stripe in (every[at : at + _STRIPE] for at in every[::_STRIPE]):
-            parts.append(
-                pack_tiles(config, kernel, kernel.weights, columns, stripe, whole, self._walk)
-            )
+            parts.append(pack_tiles(config, kernel, columns, stripe, whole, self._walk))
         return b"".join(parts)
 
     def records(self, chunk: range, blocks: range) -> slice:

@@ -20,17 +20,11 @@ class Part(NamedTuple):
 
 
 def pack_tiles(
-    config: Config,
-    kernel: Conv,
-    weights: Array,
-    columns: Columns,
-    tiles: range,
-    part: Part,
-    walk: Walk,
+    config: Config, kernel: Conv, columns: Columns, tiles: range, part: Part, walk: Walk
 ) -> bytes:
     """The weight tiles of some column tiles, in the order in which COMPUTE takes them, after
     their zero points if they need any."""
-    first, width = tiles.start * columns.channels, columns.channels
+    weights, first, width = kernel.weights, tiles.start * columns.channels, columns.channels
     chosen = weights[first : tiles.stop * width, _cut(part.rows), _cut(part.columns)]
     if columns.step and not columns.depthwise:
         chosen = _block_diagonal(chosen, columns, len(weights) // kernel.groups)
@@ -64,18 +58,17 @@ def has_small_records(kernel: Conv) -> bool:
     """Whether its biases leave room for the shifts, and its DRAIN can take the short form."""
     if kernel.operand or kernel.epilogue.blocks:
         return False
-    biases = _biases(kernel, kernel.weights, slice(None))
-    return bool((np.abs(biases) < 1 << SMALL_BIAS_BITS - 1).all())
+    return bool((np.abs(_biases(kernel, slice(None))) < 1 << SMALL_BIAS_BITS - 1).all())
 
 
 def pack_records(
-    config: Config, kernel: Conv, weights: Array, columns: Columns, tiles: range, small: bool
+    config: Config, kernel: Conv, columns: Columns, tiles: range, small: bool
 ) -> bytes:
     """A record for each `lanes` channels of each column tile."""
     own = slice(tiles.start * columns.channels, tiles.stop * columns.channels)
-    bias = _biases(kernel, weights, own)
+    bias = _biases(kernel, own)
     multiplier, shift = (
-        np.broadcast_to(values, len(weights))[own].astype(np.int64)
+        np.broadcast_to(values, len(kernel.weights))[own].astype(np.int64)
         for values in (kernel.epilogue.multiplier, kernel.epilogue.shift)
     )
     fields = [bias.astype("<i4"), multiplier.astype("<i4"), shift.astype("u1")]
@@ -104,8 +97,9 @@ def pack_tables(config: Config, tables: Array) -> bytes:
     )
 
 
-def _biases(kernel: Conv, weights: Array, channels: slice) -> Array:
+def _biases(kernel: Conv, channels: slice) -> Array:
     """The array knows no zero point, so the input's is folded into the bias."""
+    weights = kernel.weights
     biases = np.broadcast_to(kernel.epilogue.bias, len(weights))[channels].astype(np.int64)
     if kernel.zero_point:
         biases -= kernel.zero_point * weights[channels].sum(axis=(1, 2, 3), dtype=np.int64)

@@ -118,12 +118,10 @@ class Unroller:
         head = self._tables(chunk) if last else b""
 
         def pack() -> bytes:
-            weights, records = kernel.weights, b""
-            if last:
-                records = pack_records(config, kernel, weights, columns, chunk, small)
+            records = pack_records(config, kernel, columns, chunk, small) if last else b""
             if isinstance(kernel, MatMul):
                 return head + records
-            return head + records + pack_tiles(config, kernel, weights, columns, chunk, part, walk)
+            return head + records + pack_tiles(config, kernel, columns, chunk, part, walk)
 
         key = (kernel, chunk, part)
         positions = self.weights.fetch(key, self.weights.place(key, pack))

@@ -29,6 +29,7 @@ from systolith_model.graph import Graph, Node, Shape
 _LONGEST_EXPRESSION = 64
 """One with more parts is stored. It would take several programs anyway."""
 _MOST_ROWS = 64
+"""Of any array, and so the most zeros that a row of run-time weights is padded with."""
 
 
 def as_image(shape: Shape) -> Shape:
@@ -101,11 +102,9 @@ class Layering:
 
     def _copy(self, name: str) -> Read:
         """Makes it a dense tensor of its own."""
-        value, result = (
-            self._values.pop(name),
-            Result(name, ELEMENTS[self._graph.tensors[name].dtype]),
-        )
-        return self._unit.write(value.expression, Label(result, self._unreported.pop(name, [])))
+        result = Result(name, ELEMENTS[self._graph.tensors[name].dtype])
+        label = Label(result, self._unreported.pop(name, []))
+        return self._unit.write(self._values.pop(name).expression, label)
 
     def _image(self, name: str) -> View:
         shape = as_image(self._graph.tensors[name].shape)
@@ -194,8 +193,7 @@ class Layering:
         unit = self._unit
         read = unit.transposed(self._value(name), (0, 2, 1)).expression
         if not (isinstance(read, Read) and read.view.has_rows(1) and len(read.view.pieces) == 1):
-            result = Result(self._fresh("temporary"), Element.INT8)
-            read = unit.write(read, Label(result, self._unreported[name]))
+            read = unit.write(read, unit.temporary(Element.INT8, self._unreported[name]))
         zeros = unit.add_constant(np.zeros(_MOST_ROWS, np.int8))
         return Matrices(read.view, self._fresh("tiles"), zeros)
 

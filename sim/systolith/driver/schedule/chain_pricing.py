@@ -19,9 +19,7 @@ from systolith.driver.schedule.tiling import tile_on_chip
 from systolith.driver.timing import cost
 from systolith_hw.config import BUS_BYTES, FETCH_WORDS
 from systolith_hw.isa import Table
-from systolith_hw.registers import COUNTERS
 
-_MARK_BEATS = ceil_div(4 * len(COUNTERS), BUS_BYTES)
 _MOST_STRIPES, _STRIPE_LINES, _STRIPE_PIXELS = 4, 4, 128
 
 
@@ -67,7 +65,7 @@ class ChainPricing:
         words = sum(price.words * count for price, count in zip(prices, runs, strict=True))
         words += sum(map(self._runs, self._transfers)) * TRANSFER_WORDS
         self._bus = sum(self._transfers.values())
-        self._bus += (words + sum(runs) * _MARK_BEATS + weights / BUS_BYTES) * beat
+        self._bus += (words + sum(runs) * cost.MARK_BEATS + weights / BUS_BYTES) * beat
         self._hidden = TRAFFIC_WEIGHT * self._bus + COMMAND_WEIGHT * words
         self._least = max(self._bus, words * round_trip(memory) / (FETCH_WORDS / 2))
 

@@ -22,7 +22,7 @@ _PATIENCE = 2
 """The search along one axis ends after this many steps that gain nothing."""
 
 
-class Plan(NamedTuple):
+class ChainPlan(NamedTuple):
     cycles: float
     regions: Regions
     cut: Cut
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     stripes: int
 
 
-def plan_chain(regions: Regions, memory: Memory, bound: float) -> Plan | None:
+def plan_chain(regions: Regions, memory: Memory, bound: float) -> ChainPlan | None:
     """The best plan, if it takes fewer cycles than `bound`."""
     search = _Search(regions, memory, bound)
     search.descend(search.by_depth, search.depths())
@@ -47,7 +47,7 @@ class _Search:
     def __init__(self, regions: Regions, memory: Memory, bound: float) -> None:
         self._regions, self._memory, self._bound = regions, memory, bound
         self._shape = regions.output.view.shape
-        self.best: Plan | None = None
+        self.best: ChainPlan | None = None
         self._pixel_cycles = {
             link.output: ideal_cycles(link.kernel.geometry, regions.pad.config)
             / prod(link.output.view.shape[1:3])
@@ -102,7 +102,7 @@ class _Search:
                 least = min(least, cycles := alone + pricing.conflicts(slots))
                 if cycles < self._bound:
                     self._bound = cycles
-                    self.best = Plan(
+                    self.best = ChainPlan(
                         cycles, regions, variant, frames, slots, pricing.problems, pricing.stripes
                     )
         return least
@@ -132,7 +132,7 @@ class _Tile(NamedTuple):
     """The tile before needed something else."""
 
 
-def chain_group(plan: Plan, layers: range) -> Group:
+def chain_group(plan: ChainPlan, layers: range) -> Group:
     regions, cut, links = plan.regions, plan.cut, plan.regions.chain.links
     tiles = {buffer: [*_tiles(plan, buffer)] for buffer in regions.chain.buffers}
     tilings = [tile_on_chip(problem)[0] for problem in plan.problems]
@@ -200,7 +200,7 @@ def _in_stripes(steps: Sequence[Step], count: int) -> Iterator[Step]:
     yield from (replace(work, pixels=(images, stripe, pixels)) for stripe in stripes)
 
 
-def _tiles(plan: Plan, buffer: Buffer) -> Iterator[_Tile]:
+def _tiles(plan: ChainPlan, buffer: Buffer) -> Iterator[_Tile]:
     cut, frame = plan.cut, plan.frames[buffer]
     batch, height, width, channels = plan.regions.output.view.shape
     depth = buffer.view.shape[3]

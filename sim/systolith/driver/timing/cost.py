@@ -9,7 +9,10 @@ from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, OPEN_BURSTS, Config
 from systolith_hw.instructions import Element, Instruction, Multiply
 from systolith_hw.isa import Drain, Route, Vector, form_of, words_of
+from systolith_hw.registers import COUNTERS
 
+MARK_BEATS = ceil_div(4 * len(COUNTERS), BUS_BYTES)
+"""Of the profile record that a mark writes."""
 _SHORT_WORDS = words_of(Drain())
 
 
@@ -69,12 +72,6 @@ def depthwise_vectors(
     across = ceil_div(kernel[1], config.window_columns)
     lone_column = (kernel[1] - 1) % config.window_columns == 0
     return lines * (across * (width - 1) + kernel[1] + lone_column)
-
-
-def compute_cycles(config: Config, tiles: int, vectors: float) -> float:
-    """A COMPUTE of `tiles` weight tiles in all, each of `vectors`, among others that are ready."""
-    turn = tile_cycles(config, vectors)
-    return (tiles - 1) * turn + max(turn, timing.COMPUTE_TURNAROUND)
 
 
 def result_cycles(config: Config, *, int8: bool, depthwise_width: int = 0) -> float:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from systolith.driver.lower.vector.passes import BFLOAT16, FLOATS, Builder
+from systolith.driver.lower.vector.passes import FLOATS, Builder
 from systolith.driver.lower.vector.values import SIGN, Value
 from systolith_hw.instructions import Reduce
 from systolith_model import operators as ops
+from systolith_model.operators.checks import BFLOAT16
 
 _WHOLE = 2.0**23
 """No float32 of this size has a fraction."""

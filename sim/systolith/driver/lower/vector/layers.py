@@ -7,10 +7,11 @@ from math import prod
 
 from systolith.driver.lower.kernels import Layer
 from systolith.driver.lower.rules import Rule, VectorRule, ViewRule
-from systolith.driver.lower.vector.passes import BFLOAT16, Pass, Result
+from systolith.driver.lower.vector.passes import Pass, Result
 from systolith.driver.lower.views import View
 from systolith_model import operators as ops
 from systolith_model.graph import Graph, Node, Shape
+from systolith_model.operators.checks import BFLOAT16
 
 _INCIDENTAL = ("quantize", "dequantize", "cast", "affine", "reshape", "transpose", "slice")
 _ARITHMETIC = (

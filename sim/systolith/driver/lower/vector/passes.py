@@ -6,7 +6,6 @@ from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from systolith.driver.lower.vector.assembly import Assembly, assemble
@@ -24,8 +23,8 @@ from systolith.driver.lower.vector.values import SIGN, Value
 from systolith.driver.lower.views import View
 from systolith_hw.instructions import Combine, Element, Reduce
 from systolith_model.graph import Array, Node, Shape
+from systolith_model.operators.checks import BFLOAT16
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 ELEMENTS = {
     np.dtype(np.bool_): Element.UINT8,
     np.dtype(np.int8): Element.INT8,
@@ -121,6 +120,10 @@ class Builder:
         self.constants[name := self.fresh("constant")] = data
         return name
 
+    def temporary(self, element: Element, nodes: list[Node]) -> Label:
+        """For a tensor that the graph does not have."""
+        return Label(Result(self.fresh("temporary"), element), nodes)
+
     def constant(self, data: Array, name: str | None = None) -> Value:
         """In the fewest bytes that hold it. `name` is that of `data`, if it has one."""
         is_float = data.dtype in FLOATS
@@ -160,8 +163,7 @@ class Builder:
             return expression
         if expression not in self._stored:
             element = expression.element if isinstance(expression, Operation) else Element.WORD
-            label = self.labels.get(expression)
-            label = label or Label(Result(self.fresh("temporary"), element), self.nodes)
+            label = self.labels.get(expression) or self.temporary(element, self.nodes)
             self._stored[expression] = self.write(expression, label)
         return self._stored[expression]
 
@@ -183,8 +185,7 @@ class Builder:
             result = moved(self.stored(expression), shape, move)
         if result is None:
             read = self.stored(expression)
-            label = Label(Result(self.fresh("temporary"), read.element), self.nodes)
-            result = moved(self.write(read, label), shape, move)
+            result = moved(self.write(read, self.temporary(read.element, self.nodes)), shape, move)
         assert result is not None
         return Value(result, value.is_float)
 

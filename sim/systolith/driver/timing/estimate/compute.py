@@ -11,9 +11,6 @@ from systolith.driver.timing.estimate.sequencer import Start
 from systolith_hw import timing
 from systolith_hw.config import BUS_BYTES, Config
 from systolith_hw.isa import Compute, Unit
-from systolith_hw.registers import COUNTERS
-
-_RECORD_BEATS = ceil_div(4 * len(COUNTERS), BUS_BYTES)
 
 
 class Mark(NamedTuple):
@@ -57,7 +54,8 @@ class ComputeUnit:
             if command.mark:
                 self.mark(self._cycle)
                 due = self._cycle + timing.PROFILE_BURST + timing.WRITE
-                machine.memory.writes.send(Packet(due, _RECORD_BEATS, 1, None, done=self.recorded))
+                record = Packet(due, cost.MARK_BEATS, 1, None, done=self.recorded)
+                machine.memory.writes.send(record)
 
     def _work(self, command: Compute) -> Process:
         config = self._machine.config

@@ -28,7 +28,7 @@ _COMBINATIONS: dict[int, str] = {
 }
 
 
-def assembly(x: Instruction) -> str:
+def instruction_text(x: Instruction) -> str:
     """A float operation ends in `f`. The places of the vector and the scalar follow a semicolon."""
     in_float = bool(x.in_float) and Combine.NONE < x.combine <= Combine.EQUAL
     c = _operand(x, x.c, in_float and not x.look_up)
