@@ -307,6 +307,7 @@ def test_opsets_that_onnxruntime_lacks(tmp_path, case, expected):
         (node("Conv", IMAGE, normal(1, 2, 3, 3), kernel_shape=[2, 2]), "'kernel_shape' is"),
         (node("Cast", X, to=TensorProto.FLOAT8E5M2), "FLOAT8E5M2"),
         (node("MaxPool", X, kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER"), "disagree"),
+        (node("Celu", X, alpha=0.0), "alpha must not be 0"),
         (node("Einsum", X, equation="aii"), "no such diagonal"),
         (node("LSTM", X, normal(1, 8, 5), normal(1, 8, 2)), r"input 1 needs the shape \(1, 8, 4\)"),
     ],

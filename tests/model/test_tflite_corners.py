@@ -260,3 +260,10 @@ FROM_LITERT = {
 @pytest.mark.parametrize("build", FROM_LITERT, ids=lambda build: build.__name__)
 def test_what_only_litert_runs(build):
     assert result(build()).ravel().tolist() == FROM_LITERT[build]
+
+
+@pytest.mark.parametrize("kind", ["SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"])
+def test_a_block_without_axes_is_refused(kind):
+    model = models.Model(0, shape=(2, 8))
+    with pytest.raises(InputError, match=r"the block \[\] does not suit"):
+        model.add(kind, [0, model.integers([]), model.integers([])], like=0)

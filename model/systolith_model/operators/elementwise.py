@@ -115,6 +115,7 @@ class Activation(Operator):
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = operands(inputs, 1, FLOAT32)
         require(self.function in ACTIVATIONS, f"the activation {self.function!r} is not supported")
+        require(self.alpha or self.function != "celu", "its alpha must not be 0")
         return x
 
     def execute(self, *inputs: Array) -> Array:

@@ -107,7 +107,7 @@ def _blocks(call: Call) -> tuple[Shape, Pair, tuple[Pair, ...]]:
     """The input's shape, the block and its margins, with one spatial axis taken as two."""
     shape, block = call.shape(), call.integers(1)
     require(
-        len(shape) == len(block) + 2 and len(block) <= 2 and min(block) > 0,
+        len(shape) == len(block) + 2 and len(block) in (1, 2) and min(block) > 0,
         f"the block {block} does not suit shape {shape}",
     )
     margins = (*pairs(call, 2, len(block)), (0, 0))[:2]
