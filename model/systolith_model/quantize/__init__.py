@@ -18,7 +18,7 @@ from systolith_model.quantize.int4 import QUICK, THOROUGH, Effort
 from systolith_model.quantize.measure import layer_errors, predict, top1
 from systolith_model.quantize.mixed import LayerCycles, choose_widths
 from systolith_model.quantize.primitives import spell_out
-from systolith_model.quantize.primitives.layers import FLOAT_LAYERS, Layers, stays_in_float
+from systolith_model.quantize.primitives.layers import FLOAT_PRODUCTS, Layers, stays_in_float
 from systolith_model.quantize.run_time import (
     needs_run_time_scales,
     with_chosen_widths,
@@ -102,7 +102,9 @@ def quantize(
 
 def spell_floats(integer: Graph, source: Graph, weight_bits: WeightBits = None) -> Graph:
     """What is still float in the quantized form of `source`, in the hardware's primitives."""
-    products = [x for x in integer.nodes if isinstance(x.operator, FLOAT_LAYERS) and not x.on_host]
+    products = [
+        x for x in integer.nodes if isinstance(x.operator, FLOAT_PRODUCTS) and not x.on_host
+    ]
     small = frozenset(x.name for x in products if weight_bits != 4 and stays_in_float(integer, x))
     names = [node.name for node in products if node.name not in small]
     if names:
@@ -127,7 +129,7 @@ class _Request:
 
 def _has_layers(graph: Graph, keep_float: Collection[str]) -> bool:
     kept = _named(graph, keep_float)
-    return any(isinstance(x.operator, FLOAT_LAYERS) and x not in kept for x in graph.nodes)
+    return any(isinstance(x.operator, FLOAT_PRODUCTS) and x not in kept for x in graph.nodes)
 
 
 def _at_run_time(graph: Graph, request: _Request) -> Graph:

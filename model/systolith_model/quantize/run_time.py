@@ -7,6 +7,7 @@ from functools import cache
 
 from systolith_model import operators as ops
 from systolith_model.graph import Array, Graph, Node
+from systolith_model.passes.float_folding import FloatLayer
 from systolith_model.passes.rewriting import Context, apply_rule
 from systolith_model.quantize.mixed import Judge, LayerCycles, most_within
 from systolith_model.quantize.primitives import spell_out
@@ -14,8 +15,6 @@ from systolith_model.quantize.primitives.layers import Layers
 from systolith_model.quantize.primitives.moments import measure_moments, random_runs
 from systolith_model.quantize.primitives.uses import is_layer_norm
 from systolith_model.quantize.samples import Samples, chunks
-
-_WEIGHTED = ops.Conv2d | ops.FullyConnected | ops.TransposeConv2d
 
 
 def needs_run_time_scales(graph: Graph, *, calibrated: bool) -> bool:
@@ -98,7 +97,7 @@ def _covariances(graph: Graph, samples: Samples | None, seed: int) -> dict[Hasha
 
 
 def _weighted(graph: Graph) -> Collection[Node]:
-    return [x for x in graph.nodes if isinstance(x.operator, _WEIGHTED) and not x.on_host]
+    return [x for x in graph.nodes if isinstance(x.operator, FloatLayer) and not x.on_host]
 
 
 def _fold_norms(graph: Graph) -> Graph:

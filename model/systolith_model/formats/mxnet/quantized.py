@@ -1,7 +1,7 @@
 """MXNet's quantized operators. Each result is integers, then their minimum and maximum.
 
-Where calibration has fixed every range of a layer, it requantizes on the accelerator. Otherwise
-the array gives int32 sums, and the host finishes them.
+Where calibration has fixed every range of a layer, the layer requantizes its own sums. Otherwise it
+gives them as int32, and a `FinishSums` follows.
 """
 
 import math
@@ -167,7 +167,7 @@ def dense_product(call: Call) -> tuple[Product, Shape]:
 def finish_layer(
     product: Product, weights: Array, finish: ops.FinishSums, amax: Value, *residual: Value
 ) -> Value:
-    """A layer whose data has `amax`, with as much as possible on the accelerator."""
+    """A layer whose data has `amax`. It does the work of `finish` itself where it can."""
     if amax.data is not None and not residual:
         bias, factor, steps = finish.scales(amax.data)
         if finish.dtype in (INT8, UINT8):

@@ -75,6 +75,14 @@ def squeeze(x: Value, axes: Sequence[int] = ()) -> Value:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
 
+def to_channels_first(x: Value) -> Value:
+    return x.transposed((0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def to_channels_last(x: Value) -> Value:
+    return x.transposed((0, *range(2, x.rank), 1))
+
+
 def concat(values: Sequence[Value], axis: int) -> Value:
     require(values, "it has no input")
     if len(values) == 1:

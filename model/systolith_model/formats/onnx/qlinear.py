@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from systolith_model.errors import require
-from systolith_model.formats.network import Operands, Value, arithmetic, constant
+from systolith_model.formats.network import Operands, Value, arithmetic, constant, layout
 from systolith_model.formats.onnx.arithmetic import ARITHMETIC
 from systolith_model.formats.onnx.call import Call, Handler
 from systolith_model.formats.onnx.convolutions import CONVOLUTIONS
@@ -57,10 +57,8 @@ def _plain(call: Call, kind: str, count: int) -> Value:
 
 def _pool(call: Call, kind: str) -> Value:
     x, last = _real(call, 0), call.attributes.flag("channels_last")
-    result = _in_float(
-        call, kind, [x.transposed((0, x.rank - 1, *range(1, x.rank - 1))) if last else x]
-    )
-    return _quantized(call, result.transposed((0, *range(2, x.rank), 1)) if last else result, 3)
+    result = _in_float(call, kind, [layout.to_channels_first(x) if last else x])
+    return _quantized(call, layout.to_channels_last(result) if last else result, 3)
 
 
 def _convolution(call: Call) -> Value:

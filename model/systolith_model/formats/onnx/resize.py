@@ -167,12 +167,12 @@ def _grid_sample(call: Call) -> Value:
     x, grid = call.inputs(2)
     require(x.rank == grid.rank > 2, f"a grid of shape {grid.shape} does not suit {x.shape}")
     coordinates = layout.split(grid, -1, [1] * (x.rank - 2))[::-1]
-    image, terms = x.transposed((0, *range(2, x.rank), 1)).arranged(), []
+    image, terms = layout.to_channels_last(x).arranged(), []
     for corner in itertools.product(*map(partial(_grid_taps, call), coordinates, x.shape[2:])):
         places, weights = zip(*corner, strict=True)
         pixels = apply(ops.GatherND(1), image, layout.concat(places, -1).arranged())
         terms.append(binary("mul", pixels, reduce(partial(binary, "mul"), weights)))
-    return reduce(partial(binary, "add"), terms).transposed((0, x.rank - 1, *range(1, x.rank - 1)))
+    return layout.to_channels_first(reduce(partial(binary, "add"), terms))
 
 
 RESIZE: dict[str, Handler] = {"Resize": _resize, "Upsample": _resize, "GridSample": _grid_sample}

@@ -3,12 +3,11 @@
 import math
 from functools import partial
 
-import numpy as np
-
 from systolith_model import operators as ops
 from systolith_model import scales
 from systolith_model.errors import require
-from systolith_model.formats.network import Value, apply, constant
+from systolith_model.formats.network import Value, apply
+from systolith_model.formats.network.arithmetic import reversed_order
 from systolith_model.formats.tflite.arithmetic import quantized_sum
 from systolith_model.formats.tflite.call import Call, Handler
 from systolith_model.graph import Operator, Shape
@@ -56,21 +55,14 @@ def _position(function: str, call: Call) -> Value:
         dtype.kind == "i" and dtype.itemsize >= 4,
         f"its output is {dtype}; it must be int32 or int64",
     )
-    return call.apply(ops.ArgMax(axis, dtype), to=[_reversed(x) if function == "min" else x])
-
-
-def _reversed(x: Value) -> Value:
-    """In the opposite order. The most negative integer has no negation, but has a complement."""
-    if x.dtype.kind == "f":
-        return apply(ops.Activation("negative"), x)
-    return apply(ops.Elementwise("xor"), x, constant(~np.zeros((), x.dtype)))
+    return call.apply(ops.ArgMax(axis, dtype), to=[reversed_order(x) if function == "min" else x])
 
 
 def _top_k(call: Call) -> list[Value]:
     """The largest values of each row, and their indices."""
     (count,), x = call.integers(1, 1), call.x
     first = ops.Slice.along(x.shape, -1, 0, count)
-    places = call.apply(ops.ArgSort(-1), first, to=[_reversed(x)])
+    places = call.apply(ops.ArgSort(-1), first, to=[reversed_order(x)])
     values = call.apply(ops.Gather(-1, batch_dims=x.rank - 1), to=[x, places])
     return [values, apply(ops.Cast(call.tensors.dtype(call.node.outputs[-1])), places)]
 

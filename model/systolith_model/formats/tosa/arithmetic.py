@@ -7,6 +7,7 @@ import numpy as np
 from systolith_model import operators as ops
 from systolith_model.errors import require
 from systolith_model.formats.network import Value, constant
+from systolith_model.formats.network.arithmetic import complement
 from systolith_model.formats.tosa.call import Call, Handler, without_nan
 from systolith_model.graph import Operator
 from systolith_model.operators.checks import (
@@ -131,11 +132,6 @@ def _negate(call: Call) -> Value:
     return call.apply(ops.Elementwise("sub"), *saturate, to=[offset, call.apply(ops.Cast(INT64))])
 
 
-def _not(call: Call) -> Value:
-    require(not call.is_float, "it needs booleans or integers")
-    return call.apply(ops.Elementwise("xor"), to=[call.x, constant(~np.zeros((), call.dtype))])
-
-
 def _mul(call: Call) -> Value:
     if call.is_float:
         call.check_zeros(2, "shift")
@@ -189,7 +185,7 @@ HANDLERS: dict[str, Handler] = {
         for family in ("BITWISE", "LOGICAL")
         for name in ("and", "or", "xor")
     },
-    **dict.fromkeys(("BITWISE_NOT", "LOGICAL_NOT"), _not),
+    **dict.fromkeys(("BITWISE_NOT", "LOGICAL_NOT"), lambda call: complement(call.x)),
     "LOGICAL_LEFT_SHIFT": partial(_binary, "shift_left"),
     "ARITHMETIC_RIGHT_SHIFT": _right_shift,
     **{name: partial(_activation, name.lower()) for name in _FLOAT_FUNCTIONS},

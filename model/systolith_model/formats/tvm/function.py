@@ -164,13 +164,5 @@ class Function:
         return x.rank - 1 if self.session.layout == "NHWC" or x.rank < 2 else 1
 
 
-def to_channels_first(x: Value) -> Value:
-    return x.transposed((0, x.rank - 1, *range(1, x.rank - 1)))
-
-
-def to_channels_last(x: Value) -> Value:
-    return x.transposed((0, *range(2, x.rank), 1))
-
-
 def is_per_channel(operand: Operand) -> bool:
     return math.prod(operand.shape) == max(operand.shape, default=1)

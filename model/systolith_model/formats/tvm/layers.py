@@ -8,13 +8,8 @@ from systolith_model.errors import require
 from systolith_model.files.attributes import wholes
 from systolith_model.formats.network import Value, layers
 from systolith_model.formats.network.layers import Window
-from systolith_model.formats.tvm.function import (
-    Function,
-    Operand,
-    Parameter,
-    to_channels_first,
-    to_channels_last,
-)
+from systolith_model.formats.network.layout import to_channels_first, to_channels_last
+from systolith_model.formats.tvm.function import Function, Operand, Parameter
 from systolith_model.graph import Shape
 from systolith_model.synthetic import filters
 

@@ -7,11 +7,8 @@ from fractions import Fraction
 
 from systolith_model.errors import require
 from systolith_model.formats.network import CHANNELS_LAST, Value, arithmetic, layout
-from systolith_model.formats.tvm.function import (
-    Function,
-    to_channels_first,
-    to_channels_last,
-)
+from systolith_model.formats.network.layout import to_channels_first, to_channels_last
+from systolith_model.formats.tvm.function import Function
 from systolith_model.graph import Shape
 from systolith_model.synthetic import exactly
 

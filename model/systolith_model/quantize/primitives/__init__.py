@@ -14,7 +14,7 @@ from systolith_model.quantize.primitives import curves, functions, images, produ
 from systolith_model.quantize.primitives.attention import attention_weights
 from systolith_model.quantize.primitives.emitter import Emitter
 from systolith_model.quantize.primitives.expression import Value, apply, halved
-from systolith_model.quantize.primitives.layers import FLOAT_LAYERS, Layers
+from systolith_model.quantize.primitives.layers import FLOAT_PRODUCTS, Layers
 from systolith_model.quantize.primitives.ranges import (
     Quantized,
     quantize_within_one,
@@ -86,7 +86,7 @@ class _Speller:
         fine = not self._coarse or uses.needs_precision(node)
         if node.name in self._layers.in_float and isinstance(node.operator, _PLAIN_PRODUCTS):
             return products.float_product(node.operator, *operands)
-        if isinstance(node.operator, FLOAT_LAYERS):
+        if isinstance(node.operator, FLOAT_PRODUCTS):
             if isinstance(node.operator, ops.FullyConnected):
                 if x in self._standardized:
                     return self._layers.dense(node, self._standardized[x], fine=fine, centered=True)

@@ -68,15 +68,7 @@ def average_pool(x: Value, pool: ops.AveragePool) -> Value:
     """Within 1e-6 of the window's largest magnitude."""
     if _is_global(x, pool):
         return mean(x, (1, 2))
-    counts = []
-    for side in (0, 1):
-        before, after = pool.padding[2 * side : 2 * side + 2]
-        counted = np.pad(np.ones(x.shape[side + 1]), (before, after), constant_values=0)
-        if pool.count_padding:
-            counted[: len(counted) - pool.overhang[side]] = 1
-        windows = np.convolve(counted, np.ones(pool.kernel[side]), "valid")
-        counts.append(windows[:: pool.stride[side]])
-    shares = 1 / np.maximum(np.outer(*counts), 1)[..., None]
+    shares = 1 / pool.divisors(x.shape, apply(pool, x).shape)
     return _pool(x, pool, Value.__add__, 0) * (shares if np.ptp(shares) else shares.flat[0])
 
 

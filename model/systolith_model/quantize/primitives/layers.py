@@ -12,7 +12,7 @@ from systolith_model.quantize.primitives.moments import fingerprint
 from systolith_model.quantize.primitives.ranges import Quantized
 from systolith_model.quantize.primitives.weights import round_weights
 
-FLOAT_LAYERS = (
+FLOAT_PRODUCTS = (
     ops.Conv2d,
     ops.FullyConnected,
     ops.MatMul,
@@ -38,7 +38,7 @@ class Layers:
     _rounded: dict[Hashable, ops.BlockWeights] = field(default_factory=dict)
 
     def spell(self, node: Node, x: Value, *others: Value, fine: bool) -> Value:
-        """Any of `FLOAT_LAYERS`. Unless it is `fine`, the bias is rounded to bfloat16."""
+        """Any of `FLOAT_PRODUCTS`. Unless it is `fine`, the bias is rounded to bfloat16."""
         layer, bits = node.operator, self._bits(node)
         if isinstance(layer, ops.WeightOnlyFullyConnected):
             weights = layer.weights
