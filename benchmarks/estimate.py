@@ -1,6 +1,6 @@
 """How far `--backend estimate` is from the RTL, over graphs, arrays and memories.
 
-Prints the table in docs/sizing.md: `python -m benchmarks.estimate`.
+Gives the figures of docs/sizing.md: `python -m benchmarks.estimate`.
 """
 
 import argparse

@@ -61,7 +61,6 @@ VECTOR_STRIP = STRIP_VECTORS
 results, it is more than `VECTOR_RESULT`."""
 DIVIDE_STEPS = 26
 """The cycles that a DIVIDE adds for each vector, in which it finds the quotient's bits."""
-"""From the issue of a group of channels until its results."""
 
 
 def array(config: Config) -> int:

@@ -1,4 +1,4 @@
-"""The error that bad input raises."""
+"""The errors for bad input and for a missing tool."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +16,10 @@ class InputError(Exception):
     def __str__(self) -> str:
         node = None if self.node is None else f"node {self.node!r}"
         return ": ".join(part for part in (self.file, node, self.cause) if part)
+
+
+class ToolError(Exception):
+    """A simulator, compiler or other tool is missing or failed."""
 
 
 @contextmanager

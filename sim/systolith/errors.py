@@ -1,16 +1,12 @@
 """What can go wrong in a run, and the exit status that each kind gets."""
 
-from systolith_model.errors import InputError
+from systolith_model.errors import InputError, ToolError
 
 __all__ = ["HardwareError", "InputError", "ToolError", "exit_status"]
 
 
 class HardwareError(Exception):
     """The RTL misbehaved: it broke a bus rule, hung or faulted."""
-
-
-class ToolError(Exception):
-    """A simulator, compiler or other tool is missing or failed."""
 
 
 def exit_status(error: HardwareError | InputError | ToolError) -> int:

@@ -11,7 +11,7 @@ import pytest
 from systolith import cosim, driver
 from systolith.device import Memory
 from systolith.driver.program import Program, Segment
-from systolith.regress.configs import SMALL
+from systolith.regress.configs import NARROW, SMALL
 from systolith_hw import timing
 from systolith_hw.instructions import Element, Instruction, Multiply, Reduce
 from systolith_hw.isa import Compute, Drain, Load, Output, Store, Vector, Weights, encode
@@ -66,33 +66,36 @@ JOBS = {
     "an idle compute": [*READY, STORED, Compute(after_vector=1, idle=1, mark=1)],
     "idle after work": [*READY, replace(PIXEL, width=20, suspend=1), Compute(idle=1)],
 }
+DESIGNS = {SMALL: ("verilator", JOBS), NARROW: ("icarus", ("loads", "a store"))}
 NAMES = [name for name, value in vars(timing).items() if name.isupper() and type(value) is int]
 LATENCIES = [name for name in NAMES[NAMES.index("FETCH_REQUEST") :] if name != "COMPUTE_TURNAROUND"]
 """Those that follow from the RTL's logic, but for one that is a sum of others."""
 
 
-def estimated(commands):
+def estimated(config, job):
+    commands = JOBS[job]
     size = len(b"".join(map(encode, commands)))
     segment = Segment((), (), (), tuple(commands), ADDRESS, size, 0)
-    layers = driver.estimate_turns(Program(SMALL, (segment,), (), 0, {}), MEMORY)
+    layers = driver.estimate_turns(Program(config, (segment,), (), 0, {}), MEMORY)
     return sum(layer.cycles for layer in layers)
 
 
 @pytest.fixture(scope="module")
 def measured():
     cycles = {}
-    with cosim.simulate(SMALL, memory=MEMORY, size=SIZE) as device:
-        for name, commands in JOBS.items():
-            execute(device, b"".join(map(encode, commands)), address=ADDRESS, size=SIZE)
-            cycles[name] = device.read_register(REGISTERS["cycles"].offset)
+    for config, (simulator, jobs) in DESIGNS.items():
+        with cosim.simulate(config, simulator, memory=MEMORY, size=SIZE) as device:
+            for job in jobs:
+                execute(device, b"".join(map(encode, JOBS[job])), address=ADDRESS, size=SIZE)
+                cycles[config, job] = device.read_register(REGISTERS["cycles"].offset)
     return cycles
 
 
 def test_the_estimate_equals_the_rtl(measured):
-    assert {name: estimated(commands) for name, commands in JOBS.items()} == measured
+    assert {case: estimated(*case) for case in measured} == measured
 
 
 @pytest.mark.parametrize("name", LATENCIES)
 def test_a_wrong_latency_would_show(measured, monkeypatch, name):
     monkeypatch.setattr(timing, name, getattr(timing, name) + 1)
-    assert any(estimated(commands) != measured[job] for job, commands in JOBS.items())
+    assert any(estimated(*case) != cycles for case, cycles in measured.items())

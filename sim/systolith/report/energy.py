@@ -1,6 +1,6 @@
 """The energy estimate: counted events, times the picojoules of each.
 
-The default prices are Horowitz's figures for 45 nm. docs/reports.md gives their source.
+The default prices are Horowitz's figures for 45 nm. docs/sizing.md gives their source.
 """
 
 import math

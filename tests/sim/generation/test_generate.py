@@ -171,7 +171,9 @@ def test_the_wrong_command_or_a_missing_package_says_what_to_do(cli, model, monk
     with pytest.raises(systolith.InputError, match="--calibration is not for a language model"):
         systolith.generate(model, "a", calibration=np.zeros(3))
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    cli("generate", model, "--prompt a").refused("gguf and tokenizers", "`language` extra")
+    missing = cli("generate", model, "--prompt a")
+    assert missing.status == 3
+    assert "gguf and tokenizers" in missing.err and "`language` extra" in missing.err
 
 
 def test_perplexity_is_that_of_the_logits_of_each_token(cli):
