@@ -178,7 +178,7 @@ def _bits(flags: Array) -> Array:
 
 
 def _unequal_floats(one: Array, other: Array, size: int) -> Array:
-    """For each byte. numpy leaves open which NaN an operation gives, and which zero is larger."""
+    """For each byte. Floats are compared as numbers, except that any NaN equals any other."""
     a, b = (
         (x.view(f"<u{size}").astype(np.uint32) << np.uint32(32 - 8 * size)).view(np.float32)
         for x in (one, other)

@@ -127,9 +127,7 @@ def _dynamic_quantize(maker: Maker, tensor: str) -> str:
 
 
 def _bits(maker: Maker, tensor: str) -> str:
-    """Adding 0 first gives every zero one sign, which a maximum of zeros leaves open."""
-    zero = maker.builder.constant(maker.builder.fresh("zero"), np.zeros(1, FLOAT32))
-    return maker.add(ops.BitCast(), maker.add(ops.Elementwise("add"), tensor, zero))
+    return maker.add(ops.BitCast(), tensor)
 
 
 def _dequantize(maker: Maker, tensor: str) -> str:
