@@ -50,6 +50,7 @@ TESTS = {
     "streams.packed_padding": _test(corners.packed_padding, 0.01),
     "streams.packed_rows": _test(corners.packed_rows, 0.005),
     "streams.lonely": _varied(corners.lonely, corners.LONELY),
+    "streams.last_commands": _test(corners.last_commands, 0.005),
     "streams.crowded_drains": _test(corners.crowded_drains, 0.005),
     "streams.fair_reads": _test(corners.fair_reads, 0.005),
     "faults.back_to_back": _test(faults.back_to_back, 0.03),

@@ -15,6 +15,7 @@ from systolith.regress.dice import Dice
 from systolith.regress.stream_builder import StreamBuilder
 from systolith.regress.stream_runs import read_records, run_stream
 from systolith_hw.config import BUS_BYTES, OPEN_READ_BEATS, TABLE_BYTES
+from systolith_hw.instructions import Element, Instruction, Source
 from systolith_hw.isa import (
     AWAITED,
     WAIT_BITS,
@@ -24,6 +25,7 @@ from systolith_hw.isa import (
     Output,
     Store,
     Unit,
+    Vector,
     Weights,
 )
 from systolith_hw.top import DEADLOCK_CYCLES
@@ -135,6 +137,27 @@ def lonely(add: Callable[[StreamBuilder], None], bench: Bench, dice: Dice) -> No
     """One unit works alone for longer than the deadlock limit, with the bus idle."""
     add(stream := StreamBuilder(bench.config, dice.data()))
     run_stream(bench, dice, stream, _FAST)
+
+
+def last_commands(bench: Bench, dice: Dice) -> None:
+    """A job that ends in one unit's queued commands goes on through the gaps between them."""
+    for number in range(len(Unit) + 1):
+        stream = StreamBuilder(bench.config, dice.data())
+        compute, drain = blank_layer(stream)
+        last = (
+            Load(memory=stream.scratch),
+            Store(memory=stream.scratch),
+            Weights(memory=stream.scratch, length=BUS_BYTES),
+            replace(compute, suspend=1),
+            Compute(idle=1),
+            drain,
+            Vector(bank=1, output=Element.INT8, program=(Instruction(a=Source.FIRST),)),
+        )[number]
+        if last is drain:
+            stream.add(replace(compute, width=3), AWAITED)
+        for _ in range(3):
+            stream.add(last, AWAITED)
+        run_stream(bench, dice, stream, _FAST)
 
 
 def crowded_drains(bench: Bench, dice: Dice) -> None:
