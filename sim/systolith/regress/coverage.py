@@ -14,7 +14,7 @@ from systolith.regress.bins import PROBES
 from systolith.regress.netlist import declarations, first_instance, netlist
 from systolith_hw.config import Config
 
-GOALS = {"line": 0.95, "toggle": 0.90}
+GOALS = {"line": 0.99, "toggle": 0.92}
 WAIVERS = Path(__file__).with_name("waivers.toml")
 
 _SIGNAL = re.compile(r"(?<![\w'])[a-z]\w*")

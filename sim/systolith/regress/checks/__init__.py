@@ -52,6 +52,7 @@ TESTS = {
     "streams.lonely": _varied(corners.lonely, corners.LONELY),
     "streams.last_commands": _test(corners.last_commands, 0.005),
     "streams.crowded_drains": _test(corners.crowded_drains, 0.005),
+    "streams.crowded_totals": _test(corners.crowded_totals, 0.005),
     "streams.fair_reads": _test(corners.fair_reads, 0.005),
     "faults.back_to_back": _test(faults.back_to_back, 0.03),
     "faults.empty": _test(faults.empty, 0.005),

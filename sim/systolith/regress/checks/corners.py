@@ -177,6 +177,21 @@ def crowded_drains(bench: Bench, dice: Dice) -> None:
         raise HardwareError(f"waiting_output has only {blamed:,} of {cycles:,} cycles")
 
 
+def crowded_totals(bench: Bench, dice: Dice) -> None:
+    """Sums of one block follow each other at the full rate, until the queue of totals is full."""
+    config, rng, tiles = bench.config, dice.data(), 4
+    stream, pixels, channels = StreamBuilder(config, rng), config.block_pixels, config.columns
+    weights = stream.append_weights(rng.bytes(tiles * config.tile_bytes))
+    records = stream.append_weights(rng.bytes(tiles * config.multiplier_bytes(channels)))
+    image = {"x_step": 1, "x_limit": pixels + config.rows, "y_limit": 1, "run": config.rows}
+    stream.add(Compute(weights=weights, width=pixels, column_tiles=tiles, **image), AWAITED)
+    drain = Drain(mode=Output.RAW, blocks=1, parameters=records, width=pixels, bank=1)
+    every = tiles * channels
+    stream.add(replace(drain, channels=every, tile_channels=channels, pixel_step=4 * every))
+    stream.finish()
+    run_stream(bench, dice, stream, _FAST)
+
+
 def fair_reads(bench: Bench, dice: Dice) -> None:
     """Weights and loads share the bus about evenly, so that neither starves the other."""
     stream, beats = StreamBuilder(bench.config, dice.data()), 8 * OPEN_READ_BEATS

@@ -14,7 +14,7 @@ from systolith.regress.stream_builder import PROFILE_BYTES, StreamBuilder
 from systolith.regress.stream_runs import run_stream
 from systolith.regress.streams import add_random_steps, random_stream, vector_stream
 from systolith_hw import timing
-from systolith_hw.config import BUS_BYTES, PROFILE_QUEUE_RECORDS
+from systolith_hw.config import BUS_BYTES, FETCH_WORDS, PROFILE_QUEUE_RECORDS, QUEUE_WORDS
 from systolith_hw.instructions import Element, Instruction, Multiply, Source
 from systolith_hw.isa import (
     AWAITED,
@@ -134,7 +134,9 @@ def rate(workload: Workload, bench: Bench, dice: Dice) -> None:
         stream.finish()
         counters.append(run_stream(bench, dice, stream, _FAST))
     cycles, blamed = (counters[1][name] - counters[0][name] for name in ("cycles", workload.cause))
-    if cycles > _SLACK * _CYCLES:
+    # Before the work begins, its commands fill the queues, which takes longer on a narrow bus.
+    filling = (bench.config.beat_parts - 1) * (FETCH_WORDS + 2 * QUEUE_WORDS)
+    if cycles > _SLACK * _CYCLES + filling:
         raise HardwareError(f"work for {_CYCLES:,} cycles took {cycles:,}")
     if blamed < _BLAMED * cycles:
         raise HardwareError(f"{workload.cause} has only {blamed:,} of {cycles:,} cycles")
@@ -161,10 +163,10 @@ def _weights(stream: StreamBuilder) -> None:
     stream.add(Weights(memory=address, length=length), after=AWAITED)
 
 
-def _tiles(stream: StreamBuilder) -> None:
+def _tiles(stream: StreamBuilder, most: int = 64) -> None:
     """Short tiles follow each other without a gap, since weights load in their shadow."""
     config = stream.config
-    tiles = min(64, config.weight_bytes // config.tile_bytes)
+    tiles = min(most, config.weight_bytes // config.tile_bytes)
     pixels = min(config.accumulator_depth, 2 * config.columns + 8)
     position = stream.append_weights(bytes(tiles * config.tile_bytes))
     command = Compute(weights=position, width=pixels, kernel_height=tiles, suspend=1)
@@ -225,7 +227,7 @@ def _products(stream: StreamBuilder) -> None:
 def _products_beside_tiles(stream: StreamBuilder) -> None:
     """They read different banks, so neither slows the other."""
     _products(stream)
-    _tiles(stream)
+    _tiles(stream, most=8)  # More weights would hold up the LOADs that both wait for.
 
 
 WORKLOADS = {

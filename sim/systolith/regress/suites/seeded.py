@@ -15,9 +15,11 @@ _ICARUS_SHARE = 1 / 50
 _ICARUS_BANK_BYTES = 4096
 """A stream fills and stores both banks, which takes Icarus too long if they are larger."""
 _TOO_SLOW = {
-    f"streams.{name}"
-    for name in ("rate", "blame", "slow_memory", "crowded_marks", "crowded_drains", "fair_reads")
-} | {f"streams.vector_{name}" for name in ("arithmetic", "reductions", "loops", "crowded")}
+    *(f"streams.{name}" for name in ("rate", "blame", "slow_memory", "fair_reads")),
+    *(f"streams.crowded_{name}" for name in ("marks", "drains")),
+    *(f"streams.vector_{name}" for name in ("arithmetic", "reductions", "loops", "crowded")),
+    "faults.vector_abort",
+}
 """For Icarus: each takes many thousands of cycles."""
 
 
