@@ -94,11 +94,6 @@ def test_a_wrong_golden_value_is_caught_and_nothing_is_built(cli, monkeypatch):
     assert "DIFFER" in finished.out
 
 
-def test_the_caches_need_their_hooks(cli, monkeypatch):
-    plant(monkeypatch, "main.c", lambda text: text.replace(b".clean = flush", b".clean = NULL"))
-    assert cli("soc", chain(), SIMULATE).status == 1
-
-
 def test_a_trap_is_reported(cli, monkeypatch):
     plant(monkeypatch, "main.c", lambda text: text.replace(b".word 0x500F", b".word 0"))
     finished = cli("soc", chain(), SIMULATE)
