@@ -24,7 +24,7 @@ RELEASE = "4c8a59a"
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("hw", "model", "sim")
 LONG, SHORT = "1,52,52,128", "1,8,8,16"
-REPEATS = 3
+REPEATS = 8
 
 
 class Tree:
