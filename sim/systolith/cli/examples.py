@@ -13,7 +13,7 @@ from systolith.examples.running import Task, run_example, run_examples
 from systolith.report import table
 from systolith.report.text import wrap
 from systolith.workers import Workers
-from systolith_model.errors import InputError, require
+from systolith_model.errors import ToolError, require
 from systolith_model.language import require_language_packages
 
 ICARUS_CYCLES = 20_000
@@ -43,7 +43,7 @@ def command(
     if LANGUAGE_MODEL in chosen and not names:
         try:
             require_language_packages()
-        except InputError as error:
+        except ToolError as error:
             chosen.remove(LANGUAGE_MODEL)
             output.warn([f"{LANGUAGE_MODEL.name} is left out: {error}"])
     tasks, left_out = [], []

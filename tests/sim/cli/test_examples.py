@@ -5,6 +5,7 @@ import pytest
 
 from systolith.cli import examples
 from systolith.cli.examples import ALL
+from systolith_model import extras
 
 
 def test_every_example_matches_on_the_rtl(cli):
@@ -37,6 +38,15 @@ def test_full_size(cli):
     report = cli("examples --full --backend estimate").report("systolith-out/tvm_detector")
     assert report["inputs"][0]["shape"] == [1, 3, 416, 416]
     cli("examples --full --backend icarus").refused("Left out", "tvm_detector")
+
+
+def test_without_its_extra_the_language_model_is_left_out(cli, monkeypatch):
+    monkeypatch.setattr(examples, "ALL", (ALL[0], ALL[-1]))
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    finished = cli("examples --backend estimate --jobs 1 --out out")
+    assert finished.status == 0
+    assert f"{ALL[-1].name} is left out" in finished.err
+    assert [folder.name for folder in Path("out").iterdir()] == [ALL[0].name]
 
 
 def test_an_unknown_example_lists_the_known(cli):
