@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import systolith
-from systolith.errors import ToolError
 from systolith.examples import Example
 from systolith.options import FOR_GRAPHS_ONLY, Options
 from systolith.report import folder
@@ -89,10 +88,9 @@ def _on_cluster(
 
 def _run_afar(sources: str, task: Task) -> tuple[Finished, dict[str, bytes]]:
     """Also gives the files of the results."""
-    from systolith.regress.regression import fingerprint
+    from systolith.regress.regression import require_sources
 
-    if sources != fingerprint():
-        raise ToolError("a worker of the cluster has other sources of Systolith than this machine")
+    require_sources(sources)
     with tempfile.TemporaryDirectory(prefix="systolith-") as out:
         finished = run_example(Task(task.example, task.options | {"out": out}))
         return finished, {file.name: file.read_bytes() for file in Path(out).iterdir()}

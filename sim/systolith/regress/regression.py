@@ -89,14 +89,20 @@ def fingerprint() -> str:
     return cache.key([_digest(package_folder(name)) for name in _PACKAGES])
 
 
+def require_sources(sources: str) -> None:
+    """On a worker, given the `fingerprint` of the machine that sent the task."""
+    if sources != fingerprint():
+        raise ToolError("a worker of the cluster has other sources of Systolith than this machine")
+
+
 def _digest(folder: Path) -> str:
     files = sorted(file for file in folder.rglob("*") if file.suffix in _SOURCES)
     return cache.key([(file.relative_to(folder).as_posix(), file.read_bytes()) for file in files])
 
 
 def _run(sources: str | None, task: Task) -> Findings:
-    if sources and sources != fingerprint():
-        raise ToolError("a worker of the cluster has other sources of Systolith than this machine")
+    if sources:
+        require_sources(sources)
     try:
         return task.run()
     except HardwareError as error:  # The design is so broken that it does not come out of reset.
