@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
-from amaranth.hdl import ValueLike
-from amaranth.lib import data, wiring
+from amaranth.hdl import ShapeLike, ValueLike
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
 
 from systolith_hw.isa import OPCODE_BITS, Command, Field, fields_of
 
@@ -30,11 +31,42 @@ class Component(wiring.Component):
         def __getattr__(self, port: str) -> Any: ...
 
 
+class SkidBuffer(Component):
+    """Passes a stream on without delay, but `entering.ready` is a register.
+
+    That cuts a long path of backpressure. It holds the one item that was on its way.
+    """
+
+    def __init__(self, shape: ShapeLike) -> None:
+        super().__init__(entering=In(stream.Signature(shape)), leaving=Out(stream.Signature(shape)))
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        entering, leaving, full = self.entering, self.leaving, Signal()
+        with m.If(~full):
+            held = staged(m, "held", entering.payload)
+        m.d.sync += full.eq(leaving.valid & ~leaving.ready)
+        m.d.comb += [
+            entering.ready.eq(~full),
+            leaving.valid.eq(full | entering.valid),
+            leaving.payload.eq(Mux(full, held, entering.payload)),
+        ]
+        return m
+
+
 def named(m: Module, name: str, value: ValueLike) -> Any:
-    """`value` on a wire, so that it is built once however often it is used."""
+    """`value` on a wire, so that it is built once however often it is used.
+
+    Inside `m.If` the wire would be 0 unless the condition holds, which lengthens its path.
+    """
     wire = Signal.like(value, name=name)
     m.d.comb += wire.eq(value)
     return wire
+
+
+def unreset(shape: ShapeLike) -> Any:
+    """A register that is written before it is used. A reset would cost an FPGA wires and room."""
+    return Signal(shape, reset_less=True, src_loc_at=1)
 
 
 def staged(m: Module, name: str, value: ValueLike) -> Any:
@@ -55,7 +87,7 @@ def delayed(
 ) -> Any:
     """`value` some cycles later, counting only those in which `enable` is high.
 
-    One wide register simulates faster than many narrow ones, and costs little while it is still.
+    One wide register simulates faster than many narrow ones.
     """
     if cycles == 0:
         return value
@@ -75,25 +107,24 @@ def history(m: Module, name: str, bit: ValueLike, cycles: int) -> Value:
     return Cat(bit, line)
 
 
-def has_room(
-    m: Module, name: str, capacity: int, entering: Value, leaving: Value, *, ahead: bool = False
-) -> Signal:
+def has_room(m: Module, name: str, capacity: int, entering: Value, leaving: Value) -> Signal:
     """Whether fewer than `capacity` items have entered and not left, given a strobe for each.
 
-    It is a register, where a queue's own `w_rdy` is a comparison at the head of a long path. With
-    `ahead`, it is what that register will hold in the next cycle.
+    It is a register, where a queue's own `w_rdy` is a comparison at the head of a long path.
     """
-    level = Signal(range(capacity + 1), name=f"{name}_level")
-    room, coming = Signal(name=name, init=1), Signal(name=f"{name}_ahead")
-    m.d.comb += coming.eq(room)
-    m.d.sync += room.eq(coming)
-    with m.If(entering & ~leaving):
-        m.d.sync += level.eq(level + 1)
-        m.d.comb += coming.eq(level != capacity - 1)
-    with m.Elif(leaving & ~entering):
-        m.d.sync += level.eq(level - 1)
-        m.d.comb += coming.eq(1)
-    return coming if ahead else room
+    level = occupancy(m, f"{name}_level", capacity, entering, leaving)
+    room = Signal(name=name, init=1)
+    with m.If(entering != leaving):
+        m.d.sync += room.eq(leaving | (level != capacity - 1))
+    return room
+
+
+def occupancy(m: Module, name: str, capacity: int, entering: Value, leaving: Value) -> Signal:
+    """The items that had entered and not left by the cycle before, given a strobe for each."""
+    level = Signal(range(capacity + 1), name=name)
+    with m.If(entering != leaving):
+        m.d.sync += level.eq(Mux(entering, level + 1, level - 1))
+    return level
 
 
 def rotated(m: Module, name: str, value: Any, amount: Value, *, unit: int, up: bool) -> Value:

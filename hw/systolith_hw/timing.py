@@ -148,7 +148,7 @@ VECTOR_START = 4
 """From its start, or from then if that is later, until its first beat."""
 VECTOR_TABLE_BEATS = TABLE_ENTRIES
 """With `load_table`, these come first."""
-VECTOR_FLUSH = BANK_READ + VECTOR_RESULT + 4
+VECTOR_FLUSH = BANK_READ + VECTOR_RESULT + 5
 """From the end of its last beat until it is done, besides a cycle for each beat of one store."""
 
 

@@ -1,64 +1,214 @@
-"""The forms of the Verilog that are written for Verilator do what the design does."""
+"""The form of the Verilog that is compiled for Verilator does what the design does."""
 
+import operator
+import random
 import re
 
 import pytest
+from amaranth import Array, Cat, Const, Module, Mux, Shape, Signal
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
 
 from systolith import cosim
-from systolith.cosim.faster import can_rewrite, gate_clocks, roll_instances_into_loops
-from systolith.regress.configs import SMALL
-from systolith_hw.compute.array import Array
+from systolith.cosim.faster import UnsupportedError, rewrite
+from systolith.cosim.faster.syntax import parse
+from systolith.regress import mutants
+from systolith.regress.configs import NAMED, SMALL
+from systolith.regress.netlist import netlist
 from systolith_hw.config import Config
-from systolith_hw.verilog import write_verilog
+from systolith_hw.logic import Component, staged
+from systolith_hw.verilog import rewrites, write_verilog
 from systolith_hw.verilog.hierarchy import Hierarchy, ports_of
-from systolith_hw.verilog.rewrites import (
-    drop_copies_of_ports,
-    join_registers_with_their_logic,
-    trigger_processes_at_time_zero,
-    unescape_names,
-)
 from tests.hw.icarus import icarus
 
-CONFIG = Config(rows=7, columns=8)
+FOUR_LANES = Config(
+    rows=7, columns=8, activation_bytes=32768, weight_bytes=8192, accumulator_bytes=2048
+)
+UNITS = (
+    *("activation_buffer", "array", "compute_unit", "controller", "counters", "drain_unit"),
+    *("output_path", "reader", "sequencer", "transfer_unit", "vector_unit", "writer"),
+)
 
 
-@pytest.fixture(scope="module")
-def array():
-    """Its Verilog, with a bench that gives random values to every input."""
-    top = Array(CONFIG)
-    ports = ports_of(top)
-    verilog = join_registers_with_their_logic(write_verilog(Hierarchy("top").convert(top, ports)))
-    verilog = drop_copies_of_ports(unescape_names(trigger_processes_at_time_zero(verilog)))
-    inputs = [name for name, _, is_input in ports if is_input]
-    outputs = [name for name, _, is_input in ports if not is_input]
-    declarations = "".join(
-        f"reg [{len(signal) - 1}:0] {name} = 0;"
-        if is_input
-        else f"wire [{len(signal) - 1}:0] {name};"
-        for name, signal, is_input in ports
-    )
-    wires = ", ".join(f".{name}({name})" for name in ("clk", "rst", *inputs, *outputs))
-    return f"""{verilog}
+def around(verilog, unit):
+    """The text with a module `top`, which is `unit` with registers at its outputs, and a bench.
+
+    The bench's inputs are random. By turns all change, a few, and none, so that parts fall asleep.
+    """
+    module = parse(verilog)[unit]
+    widths = {name: module.signals[name].width for name in (*module.inputs, *module.outputs)}
+    inputs = [name for name in module.inputs if name != "clk"]
+    top = f"module top({', '.join(widths)});\n"
+    top += "".join(f"  input [{widths[name] - 1}:0] {name};\n" for name in module.inputs)
+    for name in module.outputs:
+        bits = f"[{widths[name] - 1}:0]"
+        top += f"  output {bits} {name};\n  reg {bits} {name} = 0;\n  wire {bits} early_{name};\n"
+        top += f"  always @(posedge clk)\n    {name} <= early_{name};\n"
+    wires = [f"    .{x}({'early_' * (x in module.outputs)}{x})" for x in widths]
+    top += f"  {unit} unit (\n" + ",\n".join(wires) + "\n  );\nendmodule\n"
+
+    def draw(name):
+        if name == "rst":
+            return "rst = cycle % 150 == 100;"
+        words = ", ".join(["$random"] * -(-widths[name] // 32))
+        sparse = f"{{{words}}} & (cycle[0] ? {{{words}}} : ~0)"
+        return f"if ({{$random}} % 8 < rate) {name} = {sparse};"
+
+    bench = f"""
         module bench;
-            reg clk = 0, rst = 0; {declarations}
-            top top ({wires});
-            initial repeat (200) begin
-                {"".join(f"{name} = {{$random, $random, $random}};" for name in inputs)}
-                rst = $random % 40 == 0;
-                #1 $display("%h", {{{", ".join(outputs)}}});
+            {"".join(f"reg [{widths[name] - 1}:0] {name} = 0;" for name in module.inputs)}
+            {"".join(f"wire [{widths[name] - 1}:0] {name};" for name in module.outputs)}
+            top top ({", ".join(f".{name}({name})" for name in widths)});
+            integer cycle, rate;
+            initial for (cycle = 0; cycle < 360; cycle = cycle + 1) begin
+                rate = cycle % 120 < 40 ? 8 : cycle % 120 < 70 ? 0 : 1;
+                {"".join(map(draw, inputs))}
+                #1 $display("%h", {{{", ".join(module.outputs)}}});
                 clk = 1;
                 #1 clk = 0;
             end
         endmodule
     """
+    return verilog + top, bench
 
 
-def test_the_loops_give_the_same_in_every_cycle(array, tmp_path):
-    rolled = roll_instances_into_loops(array)
-    assert " pair_1_0 (" in array and not re.search(r" pair_\d+_\d+ \(", rolled)
-    expected = icarus(tmp_path, array)
-    assert len(set(expected.split())) > 150 and "x" not in expected
-    assert icarus(tmp_path, rolled) == expected
+def run(folder, verilog, bench, language="-g2005"):
+    return icarus(folder, verilog + bench, language).splitlines()
+
+
+def check(folder, verilog, unit):
+    """Returns the outputs of each cycle."""
+    plain, bench = around(verilog, unit)
+    expected = run(folder, plain, bench)
+    assert len(set(expected)) > 20 and not re.search("[xz]", "".join(expected), re.IGNORECASE)
+    assert run(folder, rewrite(plain, "top"), bench, "-g2012") == expected
+    return expected
+
+
+@pytest.fixture(scope="module")
+def design():
+    return cosim.generate_verilog(FOUR_LANES)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_each_unit_gives_the_same_in_every_cycle(design, unit, tmp_path):
+    check(tmp_path, design, f"systolith_{unit}")
+
+
+class Medley(Component):
+    """Random operations on registers of random shapes, around a memory."""
+
+    def __init__(self, seed):
+        self._choose = choose = random.Random(seed)
+        widths = (1, 1, 2, 3, 5, 8, 17, 31, 32, 33, 63, 64, 65, 100, 130)
+        self._shapes = [Shape(choose.choice(widths), choose.random() < 0.5) for _ in range(160)]
+        inputs = {f"in_{n}": In(shape) for n, shape in enumerate(self._shapes[:12])}
+        super().__init__(**inputs, result=Out(sum(shape.width for shape in self._shapes)))
+
+    def elaborate(self, platform):
+        m, choose = Module(), self._choose
+        registers = [
+            Signal(x, name=f"r{n}", init=n % 2 * -x.signed) for n, x in enumerate(self._shapes)
+        ]
+        values = [*registers, *[getattr(self, f"in_{n}") for n in range(12)] * 10]
+
+        def part(most=200):
+            value = choose.choice(values)
+            low = choose.randrange(len(value)) * (choose.random() < 0.3)
+            value = value[low : low + most]
+            return value.as_signed() if choose.random() < 0.5 else value
+
+        def amount(bits):
+            return part(bits).as_unsigned()
+
+        def pick(*names):
+            return getattr(operator, choose.choice(names))
+
+        m.submodules.ram = ram = Memory(shape=70, depth=4, init=[])
+        read, write = ram.read_port(domain="comb"), ram.write_port()
+        m.d.comb += [x.eq(part()) for x in (read.addr, write.addr, write.en)]
+        m.d.comb += write.data.eq(read.data ^ part())
+        kinds = (
+            lambda: pick("and_", "or_", "xor", "eq", "ne")(part(), part()),
+            lambda: pick("add", "sub", "lt", "le", "gt", "ge")(part(62), part(62)),
+            lambda: part(31) * choose.choice([part(31), Const(8), Const(5)]),
+            lambda: pick("lshift", "rshift")(part(), amount(choose.choice([2, 5, 7]))),
+            lambda: choose.choice([~part(), -part(62), part().any(), part().all(), read.data]),
+            lambda: Mux(part(2), part(), part()),
+            lambda: Cat(part(), part(1).replicate(7), part()),
+            lambda: Array(part() for _ in range(choose.choice([3, 4])))[amount(2)],
+            lambda: part().as_unsigned().word_select(amount(3), 9),
+        )
+        for register in registers:
+            with m.If(amount(2) if choose.random() < 0.4 else 1):
+                m.d.sync += register.eq(choose.choice(kinds)())
+            if choose.random() < 0.3:
+                with m.Elif(choose.choice(values[:20])[0]):
+                    m.d.sync += register[len(register) // 2 :].eq(choose.choice(kinds)())
+        m.d.comb += self.result.eq(Cat(registers))
+        return m
+
+
+class Chain(Component):
+    """Enough instances to become a loop, in a chain."""
+
+    def __init__(self):
+        super().__init__(value=In(40), step=In(3), result=Out(40))
+
+    def elaborate(self, platform):
+        m, value = Module(), self.value
+        for index in range(11):
+            m.submodules[f"link_{index}"] = link = Link()
+            m.d.comb += link.value.eq(value if index != 6 else ~value), link.step.eq(self.step)
+            value = link.result
+        m.d.comb += self.result.eq(value)
+        return m
+
+
+class Link(Component):
+    def __init__(self):
+        super().__init__(value=In(40), step=In(3), result=Out(40))
+
+    def elaborate(self, platform):
+        m, count = Module(), Signal(3, init=5)
+        with m.If(count != self.step):
+            m.d.sync += count.eq(count + 1)
+        m.d.comb += self.result.eq(staged(m, "held", ((self.value >> count) + self.value)[:40]))
+        return m
+
+
+def verilog_of(top):
+    verilog = write_verilog(Hierarchy("unit").convert(top, ports_of(top)))
+    for step in rewrites.REWRITES:
+        verilog = step(verilog)
+    return verilog
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 1, 2, *(pytest.param(x, marks=pytest.mark.slow) for x in range(3, 20))]
+)
+def test_random_logic_gives_the_same(seed, tmp_path):
+    check(tmp_path, verilog_of(Medley(seed)), "unit")
+
+
+def test_instances_become_a_loop(tmp_path):
+    verilog = verilog_of(Chain())
+    check(tmp_path, verilog, "unit")
+    assert "n < 16;" in rewrite(verilog, "unit")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (r"(woken_0 = woken_0) \| 64'h\w+", r"\1"),
+        (r"_next = t", " = t"),
+    ],
+    ids=["nothing is woken", "no write is held back"],
+)
+def test_a_wrong_form_is_found(design, old, new, tmp_path):
+    plain, bench = around(design, "systolith_compute_unit")
+    wrong, count = re.subn(old, new, rewrite(plain, "top"))
+    assert count and run(tmp_path, wrong, bench, "-g2012") != run(tmp_path, plain, bench)
 
 
 @pytest.mark.parametrize(
@@ -70,35 +220,44 @@ def test_the_loops_give_the_same_in_every_cycle(array, tmp_path):
         ("low_out = 15'h0000;", "low_out = 15'h0005;"),
     ],
 )
-def test_an_edit_shows_in_the_loops(array, tmp_path, old, new):
-    edited = array.replace(old, new)
-    rolled = roll_instances_into_loops(edited)
-    assert " pair_1_0 (" not in rolled
-    assert icarus(tmp_path, rolled) == icarus(tmp_path, edited) != icarus(tmp_path, array)
+def test_an_edit_shows(design, tmp_path, old, new):
+    unedited = run(tmp_path, *around(design, "systolith_array"))
+    assert check(tmp_path, design.replace(old, new), "systolith_array") != unedited
 
 
-def test_a_module_with_an_output_that_is_no_register_keeps_its_instances(array):
-    edited = array.replace("reg [2:0] controls_out = 3'h0;", "wire [2:0] controls_out;")
-    assert edited != array and roll_instances_into_loops(edited) == edited
+@pytest.mark.slow
+def test_every_kind_of_mutant_is_compiled():
+    lines = netlist(SMALL)
+    compiled = rewrite(mutants.mutated(lines, mutants.choose(lines, 400, seed=0)))
+    assert "$value$plusargs" in compiled and compiled.count("(mutant != ") > 300
 
 
-def test_the_accelerator_has_the_forms_that_the_rewrites_look_for():
-    verilog = cosim.generate_verilog(SMALL)
-    assert can_rewrite(verilog)
-    assert " pair_3_1 (" not in roll_instances_into_loops(verilog)
-    gated = gate_clocks(verilog)
-    assert "@(posedge clk) begin\n    if (clock_enable)" not in gated
-    assert gated.count("iff (clock_enable || rst)") == verilog.count("if (clock_enable)") > 100
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "config", [*NAMED.values(), Config(rows=64, columns=64, accumulator_bytes=65536)], ids=str
+)
+def test_every_design_is_compiled(config):
+    assert rewrite(cosim.generate_verilog(config)).count("always @") == 1
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
         ("@(posedge clk)", "@(negedge clk)"),
-        ("@(posedge clk)", "@ (posedge clk)"),
         ("@(posedge clk)", "@(posedge clk or posedge rst)"),
         (".clk(clk)", ".clk(clk & irq)"),
+        ("  assign tmp_1 = ", "  assign tmp_1 = clk & "),
+        ("  assign tmp_1 = ", "  assign tmp_1 = tmp_1 & "),
+        ("  assign tmp_1 = ", "  assign tmp_1 = 8'hx & "),
+        ("    moving <= ", "    moving = "),
+        ("    moving <= ", '    $display("moving");\n    moving <= '),
+        ("words[words_index] = 0;", "words[words_index] = -1;"),
+        ("endmodule", "  initial $stop;\nendmodule"),
+        ("endmodule", "endmodule\n`define OTHER"),
+        ("module systolith(", "module other("),
     ],
 )
-def test_a_design_with_other_clocks_is_left_as_it_is(old, new):
-    assert not can_rewrite(cosim.generate_verilog(SMALL).replace(old, new, 1))
+def test_other_verilog_is_refused(design, old, new):
+    assert old in design
+    with pytest.raises(UnsupportedError):
+        rewrite(design.replace(old, new, 1))

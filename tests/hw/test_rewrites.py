@@ -10,7 +10,6 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from systolith import cosim
-from systolith.cosim.faster import move_logic_under_enables, write_rams_in_place
 from systolith.regress.configs import SMALL
 from systolith.synth import tools
 from systolith_hw.logic import Component
@@ -82,23 +81,6 @@ def test_the_miniature_does_the_same_from_every_state_with_every_input(original,
     expected = icarus(tmp_path, original + EVERY_TRANSITION)
     assert len(expected.splitlines()) == 513 and "x" not in expected
     assert icarus(tmp_path, rewrite(original) + EVERY_TRANSITION) == expected
-
-
-def test_logic_moves_under_an_enable_unless_it_has_another_use(original, tmp_path):
-    moved = move_logic_under_enables(rewrite(original))
-    found, expected = (icarus(tmp_path, text + EVERY_TRANSITION) for text in (moved, original))
-    assert found == expected
-    wire = re.search(r"assign (\w+) = count \+", rewrite(original))[1]
-    assert f"assign {wire} =" not in moved
-    used = rewrite(original).replace("endmodule", f"  wire [2:0] peek = {wire};\nendmodule")
-    assert f"assign {wire} =" in move_logic_under_enables(used)
-
-
-def test_a_ram_is_written_in_place(original, tmp_path):
-    in_place = write_rams_in_place(rewrite(original))
-    assert "words[write_address] = " in in_place
-    found, expected = (icarus(tmp_path, text + EVERY_TRANSITION) for text in (in_place, original))
-    assert found == expected
 
 
 def test_names_become_plain_and_stay_apart():
@@ -211,9 +193,8 @@ def accelerator():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("then", [str, move_logic_under_enables], ids=["exported", "verilated"])
-def test_the_accelerator_is_proved_equivalent(accelerator, tmp_path, then):
-    found = differences(tmp_path, accelerator, then(cosim.generate_verilog(SMALL)))
+def test_the_accelerator_is_proved_equivalent(accelerator, tmp_path):
+    found = differences(tmp_path, accelerator, cosim.generate_verilog(SMALL))
     assert found == {"next values": 0, "first values": 0}
 
 

@@ -108,17 +108,16 @@ class ActivationBuffer(Component):
         banks = [Bank(self._config), Bank(self._config)]
         for index, bank in enumerate(banks):
             m.submodules[f"bank_{index}"] = bank
-            for clients, request, strobe in (
-                ([*readers.values()][::-1], bank.read, bank.reading),
-                ([*writers.values()][::-1], bank.write, bank.writing),
+            locked = feeder.locked & (feeder.bank == index)
+            for clients, request, strobe, withheld in (
+                ([*readers.values()], bank.read, bank.reading, locked),
+                ([*writers.values()], bank.write, bank.writing, Const(0)),
             ):
-                chosen, asked = clients[0].request.as_value(), Const(0)
-                for client in clients:
-                    granted = client.valid & client.ready & (client.bank == index)
-                    if client is not clients[0]:
-                        chosen = Mux(granted, client.request.as_value(), chosen)
-                    asked = asked | granted
-                m.d.comb += request.eq(chosen), strobe.eq(asked)
+                asking = [client.valid & (client.bank == index) for client in clients]
+                chosen = clients[-1].request.as_value()
+                for client, asks in reversed([*zip(clients, asking, strict=True)][:-1]):
+                    chosen = Mux(asks & ~withheld, client.request.as_value(), chosen)
+                m.d.comb += request.eq(chosen), strobe.eq(Cat(asking).any())
 
         for name, client in readers.items():
             source = delayed(m, f"{name}_source", client.bank, timing.BANK_READ)

@@ -135,13 +135,14 @@ class Bank(Component):
 
     def _writer(self, m: Module, ports: list[list[Any]]) -> None:
         width, low_bits = len(ports), exact_log2(len(ports))
-        turn = self.write.address[:low_bits]
-        mask = self.write.mask & self.writing.replicate(width)
+        # The RAMs are far from the clients, so a write takes two steps. A read takes as many.
+        writing = history(m, "writes", self.writing, 1)
+        request = staged(m, "write_request", self.write)
+        turn = request.address[:low_bits]
+        mask = request.mask & writing[1].replicate(width)
         mask = staged(m, "mask", rotated(m, "turned_mask", mask, turn, unit=1, up=True))
-        turned = rotated(m, "turned", self.write.data, turn, unit=8, up=True)
-        with m.If(self.writing):
-            bytes_ = staged(m, "bytes", turned)
-        word = staged(m, "word", self.write.address[low_bits:])
+        bytes_ = staged(m, "bytes", rotated(m, "turned", request.data, turn, unit=8, up=True))
+        word = staged(m, "word", request.address[low_bits:])
         wrapped = staged(m, "write_wrapped", ones_below(turn, width))
         for lane, rams in enumerate(ports):
             address, part_bits = word + wrapped[lane], exact_log2(len(rams))

@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 
 from systolith_hw.config import BURST_BEATS, BUS_BYTES
 from systolith_hw.isa import Transfer
-from systolith_hw.logic import Component, layout_of, named
+from systolith_hw.logic import Component, layout_of, named, unreset
 
 BEAT_BITS = exact_log2(BUS_BYTES)
 PAGE_BITS = exact_log2(BUS_BYTES * BURST_BEATS)
@@ -58,12 +58,12 @@ class RunWalker(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         command, run = self.commands.payload, self.runs.payload
-        memory = Signal(32)
-        plane_memory = Signal(32)
-        buffer = Signal(BUFFER_BITS)
-        plane_buffer = Signal(BUFFER_BITS)
-        runs_left = Signal.like(command.runs)
-        planes_left = Signal.like(command.planes)
+        memory = unreset(32)
+        plane_memory = unreset(32)
+        buffer = unreset(BUFFER_BITS)
+        plane_buffer = unreset(BUFFER_BITS)
+        runs_left = unreset(len(command.runs))
+        planes_left = unreset(len(command.planes))
         last_run = Signal()
         last_plane = Signal()
         m.d.comb += [
@@ -129,19 +129,20 @@ class BurstSplitter(Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        run, burst = self.runs.payload, self.bursts.payload
+        run, burst = self.runs.payload, unreset(BURST)
         holding = Signal()
         bank = Signal()
         final = Signal()
-        address = Signal(32)
-        end = Signal(33)
-        distance = Signal(BUFFER_BITS)
-        pages_left = Signal(self._length_bits - PAGE_BITS + 1)
+        address = unreset(32)
+        end = unreset(33)
+        distance = unreset(BUFFER_BITS)
+        pages_left = unreset(self._length_bits - PAGE_BITS + 1)
 
         fits = named(m, "fits", pages_left == 0)
         last = named(m, "last", Mux(fits, end[:PAGE_BITS], (1 << PAGE_BITS) - 1))
         advancing = named(m, "advancing", ~self.bursts.valid | self.bursts.ready)
-        m.d.comb += self.runs.ready.eq(~holding | (advancing & fits))
+        more = named(m, "more", (run.length - 1)[: self._length_bits])
+        m.d.comb += self.runs.ready.eq(~holding | (advancing & fits)), self.bursts.payload.eq(burst)
 
         with m.If(holding & advancing):
             m.d.sync += [
@@ -156,7 +157,6 @@ class BurstSplitter(Component):
                 burst.final.eq(final & fits),
             ]
         with m.If(self.runs.ready):
-            more = named(m, "more", (run.length - 1)[: self._length_bits])
             m.d.sync += [
                 holding.eq(self.runs.valid),
                 address.eq(run.memory),

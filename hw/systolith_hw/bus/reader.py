@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
@@ -12,7 +12,7 @@ from systolith_hw.buffers.bank import address_bits
 from systolith_hw.bus import axi
 from systolith_hw.bus.bursts import BEAT_BITS, BEATS, BURST, CLIENT, byte_mask
 from systolith_hw.config import BURST_BEATS, BUS_BYTES, OPEN_BURSTS, OPEN_READ_BEATS, Config
-from systolith_hw.logic import Component, has_room, named, staged
+from systolith_hw.logic import Component, has_room, named, staged, unreset
 
 CLIENTS = data.StructLayout({"command": 1, "weights": 1, "load": 1})
 
@@ -117,12 +117,13 @@ class Reader(Component):
         passing = named(m, "passing", ~held.load | self.port.ready)
         receiving = named(m, "receiving", bus.rvalid & bus.rready)
         requested = Mux(bus.arvalid & bus.arready, bus.arlen[: len(index)] + 1, 0)
-        m.d.sync += open_beats.eq(open_beats + requested - receiving), self.failed.eq(0)
+        raised = named(m, "raised", open_beats + requested)
+        m.d.sync += open_beats.eq(Mux(receiving, raised - 1, raised)), self.failed.eq(0)
         with m.If(passing):
             m.d.sync += held.eq(0)
-        beat = Signal(8 * BUS_BYTES, reset_less=True)
-        address = Signal.like(oldest.buffer)
-        mask = Signal(BUS_BYTES)
+        beat = unreset(8 * BUS_BYTES)
+        address = unreset(len(oldest.buffer))
+        mask = unreset(BUS_BYTES)
         final = Signal()
         with m.If(receiving):
             m.d.sync += [
@@ -143,7 +144,7 @@ class Reader(Component):
             self.weight_beats.payload.eq(beat),
             self.weight_beats.valid.eq(self.arrived.weights),
             *(port.done.eq(self.arrived[name] & final) for name, port in clients.items()),
-            self.arrived.eq(Mux(passing, held.as_value(), 0)),
+            self.arrived.eq(Cat(held.command, held.weights, held.load & self.port.ready)),
             self.port.valid.eq(held.load),
             self.port.request.address.eq(address),
             self.port.request.mask.eq(mask),

@@ -5,10 +5,10 @@ from typing import Any
 from amaranth import Module
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from systolith_hw.bus.bursts import CLIENT, BurstSplitter, RunWalker
+from systolith_hw.bus.bursts import BURST, CLIENT, BurstSplitter, RunWalker
 from systolith_hw.control.queue import unit_signature
 from systolith_hw.isa import Command, Weights
-from systolith_hw.logic import Component
+from systolith_hw.logic import Component, SkidBuffer
 
 
 class TransferUnit(Component):
@@ -29,7 +29,9 @@ class TransferUnit(Component):
         m = Module()
         commands = self.control.commands
         m.submodules.splitter = splitter = BurstSplitter(length_bits=len(commands.payload.length))
-        connect(m, splitter.bursts, flipped(self.master.bursts))
+        m.submodules.skid = skid = SkidBuffer(BURST)
+        connect(m, splitter.bursts, skid.entering)
+        connect(m, skid.leaving, flipped(self.master.bursts))
         m.d.comb += [
             splitter.size.eq(self.size),
             self.control.outside.eq(splitter.outside),

@@ -12,10 +12,10 @@ from systolith_hw.buffers.activations import read_signature
 from systolith_hw.bus import axi
 from systolith_hw.bus.bursts import BEAT_BITS, BURST, CLIENT, byte_mask
 from systolith_hw.config import BUS_BYTES, OPEN_BURSTS, WRITE_QUEUE_BEATS, Config
-from systolith_hw.logic import Component, delayed, has_room, named
+from systolith_hw.logic import Component, delayed, has_room, history, named, unreset
 from systolith_hw.registers import COUNTERS
 
-_BEAT = data.StructLayout({"valid": 1, "mask": BUS_BYTES, "last": 1, "is_record": 1, "index": 2})
+_BEAT = data.StructLayout({"mask": BUS_BYTES, "last": 1, "is_record": 1, "index": 2})
 RECORD_BITS = 32 * len(COUNTERS)
 PROFILE = wiring.Signature(
     {"bursts": Out(stream.Signature(BURST)), "record": Out(RECORD_BITS), "sent": In(1)}
@@ -58,27 +58,28 @@ class Writer(Component):
         m.submodules.beats = beats = SyncFIFO(width=len(outgoing), depth=WRITE_QUEUE_BEATS)
         m.submodules.open_bursts = open_bursts = SyncFIFO(width=1, depth=OPEN_BURSTS)
 
-        burst: Any = Signal(BURST)
-        active = Signal()
-        is_record = Signal()
+        burst = unreset(BURST)
+        is_store, is_record = Signal(), Signal()
+        active = named(m, "active", is_store | is_record)
         index = Signal.like(burst.more_beats)
         last = Signal()
         issuing = Signal()
-        room = active & has_room(m, "room", beats.depth, issuing, bus.wvalid & bus.wready)
+        room = has_room(m, "room", beats.depth, issuing, bus.wvalid & bus.wready)
         m.d.comb += [
-            issuing.eq(room & (is_record | self.port.ready)),
-            self.port.valid.eq(room & ~is_record),
+            issuing.eq(room & (is_record | (is_store & self.port.ready))),
+            self.port.valid.eq(room & is_store),
             self.port.bank.eq(burst.bank),
             self.port.request.address.eq(burst.buffer),
-            self.fetching.eq(issuing & ~is_record),
+            self.fetching.eq(issuing & is_store),
         ]
         with m.If(issuing):
             m.d.sync += [
                 index.eq(index + 1),
                 last.eq(index + 1 == burst.more_beats),
                 burst.buffer.eq(burst.buffer + BUS_BYTES),
-                active.eq(~last),
             ]
+            with m.If(last):
+                m.d.sync += is_store.eq(0), is_record.eq(0)
 
         free = (~active | (issuing & last)) & (~bus.awvalid | bus.awready)
         free = named(m, "free", free & open_bursts.w_rdy & ~self.stop)
@@ -99,7 +100,7 @@ class Writer(Component):
         with m.If(open_bursts.w_en):
             m.d.sync += [
                 burst.eq(chosen),
-                active.eq(1),
+                is_store.eq(~profile.valid),
                 is_record.eq(profile.valid),
                 index.eq(0),
                 last.eq(chosen.more_beats == 0),
@@ -108,20 +109,18 @@ class Writer(Component):
                 bus.awlen.eq(chosen.more_beats),
             ]
 
-        issued: Any = Signal(_BEAT)
-        m.d.comb += issued.eq(
-            Cat(issuing, byte_mask(burst, index == 0, last), last, is_record, index)
-        )
-        beat = delayed(m, "beat", issued, timing.BANK_READ, reset=True)
+        issued = _BEAT(Cat(byte_mask(burst, index == 0, last), last, is_record, index[:2]))
+        beat = delayed(m, "beat", issued, timing.BANK_READ)
+        arriving = history(m, "issues", issuing, timing.BANK_READ)[-1]
         width = len(bus.wdata)
         words = Array(
             self.profile.record[low : low + width] for low in range(0, RECORD_BITS, width)
         )
         payload = Mux(beat.is_record, words[beat.index], self.port.data[:width])
         m.d.comb += [
-            beats.w_en.eq(beat.valid),
+            beats.w_en.eq(arriving),
             beats.w_data.eq(Cat(payload, beat.mask, beat.last)),
-            self.profile.sent.eq(beat.valid & beat.is_record & beat.last),
+            self.profile.sent.eq(arriving & beat.is_record & beat.last),
             outgoing.eq(beats.r_data),
             bus.wvalid.eq(beats.r_rdy),
             beats.r_en.eq(bus.wready),

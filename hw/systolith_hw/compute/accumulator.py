@@ -47,24 +47,58 @@ class Accumulator(Component):
         m.d.comb += read.addr.eq(Mux(wave.swap, 0, following)), read.en.eq(wave.valid)
         m.d.sync += following.eq(read.addr + wave.valid)
 
-        totals = []
-        for column in range(2 * lanes):
-            term = sums[column]
-            if column < lanes:
-                term = term + Mux(wave.int8, sums[lanes + column], 0).shift_left(4)
-            term = staged(m, f"term_{column}", staged(m, f"joined_{column}", term))
-            before = staged(m, f"before_{column}", Mux(waves[1].first, 0, read.data[column]))
-            old, new = before[:8].as_signed(), term[:8].as_signed()
-            larger = Mux(waves[2].first | (new > old), new, old)
-            total = Mux(waves[2].maximum, larger, before + term)[:32]
-            totals.append(staged(m, f"total_{column}", total))
+        columns = [Column(bits=len(sums[0])) for _ in range(2 * lanes)]
+        for index, column in enumerate(columns):
+            m.submodules[f"column_{index}"] = column
+            m.d.comb += [
+                column.low.eq(sums[index]),
+                column.high.eq(sums[lanes + index] if index < lanes else 0),
+                column.partial.eq(read.data[index]),
+                column.int8.eq(wave.int8),
+                column.first.eq(Cat(waves[1].first, waves[2].first)),
+                column.maximum.eq(waves[2].maximum),
+            ]
 
         m.d.comb += [
             write.addr.eq(delayed(m, "pixel", read.addr, 3)),
-            write.data.eq(Cat(totals)),
+            write.data.eq(Cat(column.total for column in columns)),
             write.en.eq(waves[3].valid & ~waves[3].last),
             self.finished.sums.eq(write.data),
             self.finished.int8.eq(waves[3].int8),
             self.finished.valid.eq(waves[3].valid & waves[3].last),
         ]
+        return m
+
+
+class Column(Component):
+    """One sum's adder, or with `maximum` its comparator of int8 values.
+
+    Members
+    -------
+    low, high, int8 : the term, at cycle 0.
+    partial : the sum so far, at cycle 1.
+    first : the sum starts here. Bit 0 comes at cycle 1, and bit 1 at cycle 2.
+    maximum : at cycle 2.
+    total : at cycle 3.
+    """
+
+    def __init__(self, *, bits: int) -> None:
+        super().__init__(
+            low=In(signed(bits)),
+            high=In(signed(bits)),
+            int8=In(1),
+            partial=In(signed(32)),
+            first=In(2),
+            maximum=In(1),
+            total=Out(32),
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        joined = staged(m, "joined", self.low + Mux(self.int8, self.high, 0).shift_left(4))
+        term = staged(m, "term", joined)
+        before = staged(m, "before", Mux(self.first[0], 0, self.partial))
+        old, new = before[:8].as_signed(), term[:8].as_signed()
+        larger = Mux(self.first[1] | (new > old), new, old)
+        m.d.comb += self.total.eq(staged(m, "added", Mux(self.maximum, larger, before + term)[:32]))
         return m

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Value, signed
+from amaranth import Cat, Module, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,6 +23,12 @@ WAVE = data.StructLayout(
     }
 )
 """What travels beside a wave through the array."""
+
+
+def delayed_wave(m: Module, name: str, wave: Any, cycles: int) -> Any:
+    """A `WAVE` some cycles later. A reset clears only `valid`."""
+    valid = history(m, f"{name}_valid", wave.valid, cycles)[-1]
+    return WAVE(Cat(valid, delayed(m, name, wave.as_value()[1:], cycles)))
 
 
 def inputs_signature(config: Config) -> wiring.Signature:
@@ -82,11 +88,10 @@ class Array(Component):
         m = Module()
         config, inputs, outputs = self._config, self.inputs, self.outputs
         lanes, span = config.lanes, config.window_columns
-        # The delay lines of the weights and of the taps stand still once they have run empty.
-        loading = _lately(m, "loading", self.tile.load, config.rows + lanes - 2)
-        filtering = _lately(
-            m, "filtering", inputs.wave.depthwise, config.window_rows * span + lanes - 2
-        )
+        # The taps' delay lines stand still once they have run empty, and cost little to simulate.
+        depthwise = inputs.wave.depthwise
+        recent = history(m, "recent", depthwise, config.window_rows * span + lanes - 2)
+        filtering = named(m, "filtering", depthwise | staged(m, "was_filtering", recent.any()))
         taps = [
             [
                 delayed(
@@ -101,11 +106,11 @@ class Array(Component):
             for line in range(config.window_rows)
         ]
 
-        entering = Cat(self.tile.load, inputs.wave.swap, inputs.wave.depthwise)
+        entering = Cat(self.tile.load, inputs.wave.swap, depthwise)
         above: list[ProcessingPair] = []
         for row in range(config.rows):
             activation = delayed(m, f"activation_{row}", inputs.vector[row], row)
-            weights = delayed(m, f"weights_{row}", self.tile.weights[row], row, enable=loading)
+            weights = delayed(m, f"weights_{row}", self.tile.weights[row], row)
             windowed = row // span < config.window_rows
             controls = above[0].controls_out if above else entering
             if not windowed:
@@ -130,12 +135,5 @@ class Array(Component):
                 outputs.sums[lane].eq(delayed(m, f"low_{lane}", pair.low_out, skew)),
                 outputs.sums[lanes + lane].eq(delayed(m, f"high_{lane}", pair.high_out, skew)),
             ]
-        wave = delayed(m, "leaving", inputs.wave, timing.array(config), reset=True)
-        m.d.comb += outputs.wave.eq(wave)
+        m.d.comb += outputs.wave.eq(delayed_wave(m, "leaving", inputs.wave, timing.array(config)))
         return m
-
-
-def _lately(m: Module, name: str, bit: Value, cycles: int) -> Value:
-    """Whether `bit` is high, or was in one of the last `cycles + 1` cycles."""
-    recent = history(m, f"{name}_history", bit, cycles)
-    return named(m, name, bit | staged(m, f"was_{name}", recent.any()))

@@ -13,7 +13,7 @@ from systolith_hw.compute.tiles import tile_layout
 from systolith_hw.compute.window import reads_signature
 from systolith_hw.config import Config
 from systolith_hw.isa import Compute
-from systolith_hw.logic import Component, layout_of, named
+from systolith_hw.logic import Component, layout_of, named, unreset
 
 
 class Feeder(Component):
@@ -52,13 +52,13 @@ class Feeder(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, bank, reads, offered = self._config, self.bank, self.reads, self.tiles.payload
-        command: Any = Signal(layout_of(Compute), reset_less=True)
-        tile: Any = Signal(tile_layout(config), reset_less=True)
+        command = unreset(layout_of(Compute))
+        tile = unreset(tile_layout(config))
         address = Signal.like(tile.address, reset_less=True)
         line_address = Signal.like(address)
         # Each counts what is left after the current one.
-        pixels = Signal.like(command.width)
-        lines = Signal(len(command.height) + 1)
+        pixels = unreset(len(command.width))
+        lines = unreset(len(command.height) + 1)
         extra_pixels = Signal.like(tile.extra_pixels)
         # How far it is to the next pixel, and to the next line, that ends a window to keep.
         skip_x = Signal.like(command.keep_x)
@@ -171,11 +171,13 @@ class Feeder(Component):
         """Whether the result queue has entries for the next pixel, or for a depthwise line."""
         entries = 2 * self._config.accumulator_depth
         free = Signal(range(entries + 1), init=entries)
-        m.d.sync += free.eq(free + self.released - Mux(claiming, Mux(command.int8, 1, 2), 0))
+        refilled = named(m, "refilled", free + self.released)
+        m.d.sync += free.eq(Mux(claiming, refilled - Mux(command.int8, 1, 2), refilled))
 
         def enough(command: Any) -> Value:
             # The margin covers the pixel that this register is behind by.
-            return free > (Mux(command.depthwise, command.width, 1) << ~command.int8) + 1
+            pixels = Mux(command.depthwise, command.width, 1)
+            return Mux(command.int8, free > pixels + 1, free > Cat(1, pixels))
 
         room = Signal()
         m.d.sync += room.eq(Mux(taking, enough(self.command), enough(command)))

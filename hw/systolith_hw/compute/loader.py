@@ -13,7 +13,7 @@ from systolith_hw.compute.array import weights_signature
 from systolith_hw.compute.pe import weight_pair
 from systolith_hw.config import Config
 from systolith_hw.isa import POSITION_BITS, Compute
-from systolith_hw.logic import Component, delayed, history, layout_of, named, staged
+from systolith_hw.logic import Component, delayed, history, layout_of, named, staged, unreset
 
 _READ = data.StructLayout({"zero_points": 1, "int8": 1, "centered": 1})
 """Whether zero points are read; and if not, the weights' width, and whether they have any."""
@@ -48,9 +48,9 @@ class Loader(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, command, buffer = self._config, self.command, self.buffer
-        tile = Signal(POSITION_BITS)
-        tile_end = Signal(POSITION_BITS)
-        zero_points = Signal(POSITION_BITS)
+        tile = unreset(POSITION_BITS)
+        tile_end = unreset(POSITION_BITS)
+        zero_points = unreset(POSITION_BITS)
         reads_left = Signal(range(config.lanes))
         reading: Any = Signal(_READ)
         arrived = staged(m, "arrived", has_arrived(buffer.written, tile_end))
@@ -105,7 +105,7 @@ class Loader(Component):
             place = buffer.position[exact_log2(config.column_bytes) : exact_log2(config.line_bytes)]
             place = delayed(m, "place", place, timing.WEIGHT_READ)
             column = buffer.line.word_select(place, 8 * config.column_bytes)
-        held = Signal(config.zero_point_reads * len(column), reset_less=True)
+        held = unreset(config.zero_point_reads * len(column))
         zero_point = named(m, "zero_point", Mux(arriving.centered, held[:8], 0).as_signed())
         with m.If(history(m, "reads", buffer.asking, timing.WEIGHT_READ)[-1]):
             bytes_ = (column.word_select(row, 8) for row in range(config.rows))

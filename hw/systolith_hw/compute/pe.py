@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from systolith_hw.logic import Component, named, staged
+from systolith_hw.logic import Component, named, staged, unreset
 
 PRODUCT_BITS = 12
 
@@ -74,8 +74,8 @@ class ProcessingPair(Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        shadow: Any = Signal(WEIGHT_PAIR, reset_less=True)
-        weights: Any = Signal(WEIGHT_PAIR, reset_less=True)
+        shadow = unreset(WEIGHT_PAIR)
+        weights = unreset(WEIGHT_PAIR)
         low = Signal.like(self.low_out, reset_less=True)
         high = Signal.like(self.high_out, reset_less=True)
         with m.If(self.controls.load):

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from systolith_hw.buffers.bank import address_bits
 from systolith_hw.config import Config
 from systolith_hw.isa import COORDINATE_BITS, Compute
-from systolith_hw.logic import Component, layout_of, multiples, named, staged
+from systolith_hw.logic import Component, layout_of, multiples, named, staged, unreset
 
 COORDINATE = signed(COORDINATE_BITS)
 
@@ -56,13 +56,13 @@ class TileWalker(Component):
         m = Module()
         config, command, tile = self._config, self.command, self.tiles.payload
         rows, depthwise = config.rows, command.depthwise
-        tiles_left = Signal.like(command.column_tiles)
-        rows_left = Signal.like(command.kernel_height)
-        columns_left = Signal.like(command.kernel_width)
+        tiles_left = unreset(len(command.column_tiles))
+        rows_left = unreset(len(command.kernel_height))
+        columns_left = unreset(len(command.kernel_width))
         offset = Signal.like(command.run)
-        tile_x = Signal(COORDINATE)
-        tap_x = Signal(COORDINATE)
-        tap_y = Signal(COORDINATE)
+        tile_x = unreset(COORDINATE)
+        tap_x = unreset(COORDINATE)
+        tap_y = unreset(COORDINATE)
         first, opens = Signal(), Signal()
         preparing = Signal(2)
 

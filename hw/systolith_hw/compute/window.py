@@ -7,7 +7,7 @@ from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
 from systolith_hw import timing
-from systolith_hw.compute.array import WAVE, inputs_signature
+from systolith_hw.compute.array import WAVE, delayed_wave, inputs_signature
 from systolith_hw.compute.tiles import COORDINATE
 from systolith_hw.config import Config
 from systolith_hw.isa import COORDINATE_BITS, Compute
@@ -87,7 +87,7 @@ class Window(Component):
         buffering = history(m, "buffered", reads.buffering, timing.WINDOW)
         known = Cat(read.data, vector[:line_bits], below)
         m.d.comb += [
-            vectors.wave.eq(delayed(m, "entering", reads.wave, timing.WINDOW, reset=True)),
+            vectors.wave.eq(delayed_wave(m, "entering", reads.wave, timing.WINDOW)),
             vectors.vector.eq(vector),
             vectors.taps.eq(Mux(both[-1], known[line_bits:], known[:-line_bits])),
             read.addr.eq(delayed(m, "read_pixel", reads.pixel, timing.WINDOW - 1)),

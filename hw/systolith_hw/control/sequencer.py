@@ -21,7 +21,7 @@ from systolith_hw.control.queue import (
 )
 from systolith_hw.instructions import INSTRUCTION_WORDS, MOST_INSTRUCTIONS
 from systolith_hw.isa import AWAITED, COMMANDS, FORMS, OPCODE_BITS, PREFIX, WAIT_BITS, Unit, Vector
-from systolith_hw.logic import Component, layout_of, named, staged
+from systolith_hw.logic import Component, layout_of, named, staged, unreset
 
 STATUS = wiring.Signature(
     {
@@ -76,7 +76,7 @@ class Sequencer(Component):
         m.d.comb += fetched.w_data.eq(self.beats.payload), fetched.w_en.eq(self.beats.valid)
         all_fetched, outside = self._fetch(m, fetched.r_en & fetched.r_rdy)
 
-        word = Signal(WORD_BITS, reset_less=True)
+        word = unreset(WORD_BITS)
         holding = Signal()
         dealing = Signal()
         m.d.comb += fetched.r_en.eq(~holding | dealing)

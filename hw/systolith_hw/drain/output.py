@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, EnableInserter, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
@@ -21,7 +21,16 @@ from systolith_hw.isa import (
     Route,
     Table,
 )
-from systolith_hw.logic import Component, delayed, history, layout_of, named, resized, staged
+from systolith_hw.logic import (
+    Component,
+    delayed,
+    history,
+    layout_of,
+    named,
+    resized,
+    staged,
+    unreset,
+)
 
 _RIGHT = timing.OPERAND_PASS
 _LEFT = timing.REQUANTIZE
@@ -45,10 +54,9 @@ class OutputPath(Component):
     Members
     -------
     command, route : steady while `busy`, unless it and the one before both have mode QUANTIZE.
-    wake : a level, high in every cycle that may have an `issue`.
     booking : a strobe in the cycle before each `issue` but a block's, and before a refused one.
     issue, sums, record : a strobe and its vector. In RESCALE mode, `record` stays while `busy`.
-    multipliers : the record of a block, with `issue`.
+    multipliers : the record of a block, a cycle after `issue`.
     reading, operand : a strobe, and the operand's bytes `timing.BANK_READ` cycles after it.
     tables : writes each lane's lookup table.
     done, results : a strobe, `timing.OUTPUT[route]` cycles after `issue`, and its int8 vector.
@@ -62,7 +70,6 @@ class OutputPath(Component):
         super().__init__(
             command=In(layout_of(Drain)),
             route=In(Route),
-            wake=In(1),
             booking=In(1),
             issue=In(1),
             sums=In(data.ArrayLayout(signed(32), config.lanes)),
@@ -96,14 +103,13 @@ class OutputPath(Component):
         ]
         m.d.sync += self.busy.eq(Cat(issued.values()).any())
 
-        operand = Signal(8 * config.bank_width, reset_less=True)
+        operand = unreset(8 * config.bank_width)
         with m.If(history(m, "reads", self.reading, timing.BANK_READ)[-1]):
             m.d.sync += operand.eq(self.operand)
 
         m.submodules.small_products = products = SmallProducts(config)
         m.d.comb += [
             products.command.eq(command),
-            products.scaling.eq((self.route == Route.BLOCKS) & (self.wake | self.busy)),
             products.weighted.eq(weighted),
             products.sums.eq(self.sums),
             products.multipliers.eq(self.multipliers),
@@ -130,12 +136,7 @@ class OutputPath(Component):
                 *(command[f"{side}_{name}"] for name in ("multiplier", "shift", "double_round")),
             )
 
-        # The lanes stand still while there is nothing for them, and cost nothing to simulate.
         loan = self.loan
-        loading = Cat(
-            self.tables[lane].valid for lane in range(0, config.lanes, config.table_lanes)
-        )
-        awake = named(m, "awake", self.wake | self.busy | loading.any() | loan.awake)
         small = named(m, "small", has_small_records(command))
         rescale = named(m, "rescale", self.route == Route.RESCALE)
         totalling = named(m, "totalling", adds[_TOTAL] | weighted[WEIGHTED_PASS])
@@ -154,8 +155,7 @@ class OutputPath(Component):
         block_shift = staged(m, "block_shift", Mux(block_shift[6], 63, block_shift)[:6])
 
         for index in range(config.lanes):
-            lane = Requantizer()
-            m.submodules[f"lane_{index}"] = EnableInserter(awake)(lane)
+            m.submodules[f"lane_{index}"] = lane = Requantizer()
             product = products.products[index].shift_left(WEIGHTED_LEFT_SHIFT)
             right = Signal(32, name=f"right_{index}", reset_less=True)
             with m.If(adds[_RIGHT + timing.SCALE]):
@@ -170,10 +170,9 @@ class OutputPath(Component):
             value = Mux(of_products, product, Mux(adds[_TOTAL], lane.scaled, value))
             if index < config.vector_lanes:
                 value = Mux(loan.ready, loan.values[index], value)[:32]
-            with m.If(awake):
-                # The sums come late from a block RAM, so they get a register to themselves.
-                sums = staged(m, f"sums_{index}", self.sums[index])
-                value = staged(m, f"value_{index}", value)
+            # The sums come late from a block RAM, so they get a register to themselves.
+            sums = staged(m, f"sums_{index}", self.sums[index])
+            value = staged(m, f"value_{index}", value)
 
             bias = self.record.bias[index]
             operands = _operands(

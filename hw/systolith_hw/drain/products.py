@@ -28,9 +28,8 @@ class SmallProducts(Component):
     Members
     -------
     command : steady while a vector is under way.
-    scaling : a level, from a block's issue until its products.
     weighted : bit n says that an addition was issued n cycles ago.
-    sums, multipliers : a block's, at cycle 0.
+    sums, multipliers : a block's, at cycles 0 and 1.
     operand : at cycle 6. A block's factor is its first byte.
     results : the requantized sums of an addition, at cycle 11.
     products : see above.
@@ -41,7 +40,6 @@ class SmallProducts(Component):
         self._lanes = lanes = config.lanes
         super().__init__(
             command=In(layout_of(Drain)),
-            scaling=In(1),
             weighted=In(timing.OUTPUT[Route.WEIGHTED] + 1),
             sums=In(data.ArrayLayout(signed(32), lanes)),
             multipliers=In(data.ArrayLayout(signed(16), lanes)),
@@ -54,23 +52,20 @@ class SmallProducts(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         command, left = self.command, self.weighted[_LEFT]
-        # All stands still between its uses, and costs nothing to simulate.
-        scaling, adding = self.scaling, staged(m, "adding", self.weighted[_READ - 1 : -1].any())
-        late_sums = delayed(m, "waiting_sums", self.sums, timing.BLOCK_PASS, enable=scaling)
-        multipliers = delayed(m, "late_multipliers", self.multipliers, _READ, enable=scaling)
-        operand = delayed(m, "late_operand", self.operand, _RIGHT - _READ, enable=adding)
-        m.d.comb += self.late_sums.eq(late_sums)
+        adding = staged(m, "adding", self.weighted[_READ - 1 : -1].any())
+        multipliers = delayed(m, "late_multipliers", self.multipliers, _READ - 1)
+        operand = delayed(m, "late_operand", self.operand, _RIGHT - _READ)
+        m.d.comb += self.late_sums.eq(delayed(m, "waiting_sums", self.sums, timing.BLOCK_PASS))
 
         factor = named(m, "factor", Mux(command.factors, self.operand[0], 1))
-        weight = named(m, "weight", Mux(left, command.left_weight, command.right_weight))
+        weight = Mux(self.weighted[_LEFT - 1], command.left_weight, command.right_weight)
+        weight = staged(m, "weight", weight)
         for lane in range(self._lanes):
             addend = Mux(left, self.results[lane], operand[lane])
             byte = Mux(adding, Cat(addend[:7], ~addend[7]), factor)
             number = Mux(adding, weight, multipliers[lane])
             byte, number = named(m, f"byte_{lane}", byte), named(m, f"number_{lane}", number)
-            with m.If(scaling | adding):
-                product = _shift_and_add(m, f"lane_{lane}", number, byte)
-            m.d.comb += self.products[lane].eq(product)
+            m.d.comb += self.products[lane].eq(_shift_and_add(m, f"lane_{lane}", number, byte))
         return m
 
 

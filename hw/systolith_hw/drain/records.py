@@ -61,8 +61,9 @@ class RecordFetcher(Component):
     -------
     commands : a stream. A command is taken with its last column tile.
     tiles : a stream of the column tiles, or of their blocks, whose records are ready.
-    records : those of the tile that was taken last. The second is for channels from `lanes` on.
-        A block has an int16 multiplier for each channel, all in the first.
+    swap, records : the strobe `swap` shows a tile's records, from its offer until a cycle after
+        it is taken. The second is for channels from `lanes` on. A block has an int16 multiplier
+        for each channel, all in the first.
     buffer : reads the records and the table.
     tables : writes each lane's lookup table.
     quiet : a level; every tile that was taken is through, so the table may be replaced.
@@ -74,6 +75,7 @@ class RecordFetcher(Component):
         super().__init__(
             commands=In(stream.Signature(layout_of(Drain))),
             tiles=Out(stream.Signature(column_tile_layout(config))),
+            swap=In(1),
             records=Out(data.ArrayLayout(record_layout(config), 2)),
             buffer=Out(line_signature(config)),
             tables=Out(data.ArrayLayout(TABLE_WRITE, config.lanes)),
@@ -190,11 +192,11 @@ class RecordFetcher(Component):
 
         self._write_tables(m, arriving & is_table, arrived, own)
 
-        held, taking = [], named(m, "taking", self.tiles.valid & self.tiles.ready)
+        held = []
         for number in range(2 * slot_lines):
             with m.If(arriving & (arrived == number)):
                 shadow = staged(m, f"shadow_{number}", buffer.line)
-            with m.If(taking):
+            with m.If(self.swap):
                 held.append(staged(m, f"line_{number}", shadow))
         m.d.comb += [
             self.records[0].eq(Cat(held[:slot_lines])),

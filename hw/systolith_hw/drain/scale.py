@@ -25,14 +25,12 @@ RAW_BITS = 48
 def loan_signature(config: Config) -> wiring.Signature:
     """The scalers, in the cycles that DRAIN leaves.
 
-    awake : a level, from before the first operands until after the last result.
     ready : the scalers take `values` and `operands` in this cycle. It depends on nothing here.
     products, scaled : `timing.PRODUCT` and `timing.SCALE` cycles later.
     """
     lanes = config.vector_lanes
     return wiring.Signature(
         {
-            "awake": Out(1),
             "ready": In(1),
             "values": Out(32).array(lanes),
             "operands": Out(OPERANDS).array(lanes),
@@ -96,9 +94,12 @@ class Scaler(Component):
         half = Cat(0, product[7:63:8]).bit_select(shift[3:], 1)
         coarse = staged(m, "coarse", Cat(half, bytes_off[:39]))
         fine = coarse >> staged(m, "fine_shift", shift[:3])
+        significant = Cat(
+            product.word_select(byte, 8) != product[-1].replicate(8) for byte in range(2, 8)
+        )
         m.d.comb += [
             self.product.eq(product),
-            self.huge.eq(bytes_off[16:].any() & ~bytes_off[16:].all()),
+            self.huge.eq((significant >> shift[3:]).any()),
             self.negative.eq(product[-1]),
             self.scaled.eq(staged(m, "rounded", (fine[:33] + 1)[1:33])),
         ]

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from systolith_hw.buffers.bank import address_bits
 from systolith_hw.config import Config
-from systolith_hw.logic import Component, delayed, has_room, named, staged
+from systolith_hw.logic import Component, delayed, history, occupancy, staged, unreset
 
 LEAD = 2
 """From the strobe for a group of channels until its terms."""
@@ -41,12 +41,12 @@ class Totals(Component):
 
     Members
     -------
-    claiming, room : a strobe that reserves a place in the queue, and whether the next cycle can.
+    claiming, room : a strobe that reserves a place in the queue, and a level while the next
+        cycle can.
     summing, term, destination : a strobe, and what it is for.
     terms : `LEAD` cycles later.
     leaving, place, values : a strobe, `timing.TOTALS` cycles after the terms or later, for up to
         `int32_lanes` totals.
-    busy : a level; a finished total is in the queue.
     """
 
     def __init__(self, config: Config) -> None:
@@ -61,7 +61,6 @@ class Totals(Component):
             leaving=Out(1),
             place=Out(destination_layout(config)),
             values=Out(32 * config.int32_lanes),
-            busy=Out(1),
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -72,46 +71,63 @@ class Totals(Component):
         m.submodules.held = held
         read, write = held.read_port(), held.write_port()
 
-        valid = Signal(LEAD + 1)
-        m.d.sync += valid.eq(Cat(self.summing, valid))
-        moving = named(m, "moving", self.summing | valid.any())
-        term = delayed(m, "late_term", self.term, LEAD + 1, enable=moving)
-        destination = delayed(m, "late_destination", self.destination, LEAD + 1, enable=moving)
+        valid = history(m, "groups", self.summing, LEAD + 1)
+        term = delayed(m, "late_term", self.term, LEAD + 1)
         opens = staged(m, "opens", self.term.opens)
-        with m.If(valid[0]):
-            before = data.View(shape, staged(m, "before", Mux(opens, 0, read.data.as_value())))
-        with m.If(valid[1]):
-            sums = ((before[n] + self.terms[n])[:32] for n in range(config.lanes))
-            totals = staged(m, "added", Cat(sums))
+        before = data.View(shape, staged(m, "before", Mux(opens, 0, read.data.as_value())))
+        sums = ((before[n] + self.terms[n])[:32] for n in range(config.lanes))
+        totals = staged(m, "added", Cat(sums))
 
-        entry = Cat(totals, destination)
-        m.submodules.queue = queue = SyncFIFOBuffered(width=len(entry), depth=depth + 1)
+        m.submodules.queue = queue = SyncFIFOBuffered(width=len(totals), depth=depth + 1)
+        claimed = occupancy(m, "claimed", queue.depth, self.claiming, queue.r_en)
+        # The level is two claims behind, and allows a third.
+        m.d.sync += self.room.eq(claimed <= queue.depth - 3)
+        part, last_part = self._places(m, queue.depth)
         m.d.comb += [
             read.addr.eq(self.term.index),
             read.en.eq(self.summing),
             write.addr.eq(term.index),
             write.data.eq(totals),
-            write.en.eq(valid[LEAD]),
-            queue.w_data.eq(entry),
-            queue.w_en.eq(valid[LEAD] & term.closes),
-            self.room.eq(has_room(m, "places", queue.depth, self.claiming, queue.r_en, ahead=True)),
-            self.busy.eq(queue.r_rdy),
-        ]
-
-        words = config.int32_lanes
-        part = Signal(range(max(2, config.lanes // words)))
-        oldest = data.View(destination_layout(config), queue.r_data[len(totals) :])
-        passed = Cat(*[0] * (words.bit_length() - 1), part)
-        left = named(m, "left", (oldest.count - passed)[: len(oldest.count)])
-        m.d.comb += [
-            queue.r_en.eq(queue.r_rdy & (left <= words)),
+            write.en.eq(valid[-1]),
+            queue.w_data.eq(totals),
+            queue.w_en.eq(valid[-1] & term.closes),
+            queue.r_en.eq(queue.r_rdy & last_part),
             self.leaving.eq(queue.r_rdy),
-            self.values.eq(queue.r_data[: len(totals)].word_select(part, 32 * words)),
-            self.place.bank.eq(oldest.bank),
-            self.place.address.eq(oldest.address + passed.shift_left(2)),
-            self.place.count.eq(Mux(left <= words, left, words)),
-            self.place.last.eq(oldest.last & (left <= words)),
+            self.values.eq(queue.r_data.word_select(part, len(self.values))),
         ]
-        with m.If(queue.r_rdy):
-            m.d.sync += part.eq(Mux(queue.r_en, 0, part + 1))
         return m
+
+    def _places(self, m: Module, depth: int) -> tuple[Signal, Signal]:
+        """Drives `place`. Returns the part of the oldest totals that leaves, and if it ends them.
+
+        A destination is known before its totals, so it has time to reach registers.
+        """
+        words, layout = self._config.int32_lanes, destination_layout(self._config)
+        m.submodules.places = places = SyncFIFOBuffered(width=layout.size, depth=depth)
+        oldest, upcoming = unreset(layout), data.View(layout, places.r_data)
+        part = unreset(range(max(2, self._config.lanes // words)))
+        holding, last_part = Signal(), Signal()
+        m.d.comb += [
+            places.w_data.eq(self.destination),
+            places.w_en.eq(self.summing & self.term.closes),
+            places.r_en.eq(~holding | (self.leaving & last_part)),
+            self.place.bank.eq(oldest.bank),
+            self.place.address.eq(oldest.address),
+            self.place.count.eq(Mux(last_part, oldest.count, words)),
+            self.place.last.eq(oldest.last & last_part),
+        ]
+        with m.If(places.r_en):
+            m.d.sync += [
+                holding.eq(places.r_rdy),
+                oldest.eq(upcoming),
+                part.eq(0),
+                last_part.eq(upcoming.count <= words),
+            ]
+        with m.Elif(self.leaving):
+            m.d.sync += [
+                oldest.address.eq(oldest.address + 4 * words),
+                oldest.count.eq(oldest.count - words),
+                part.eq(part + 1),
+                last_part.eq(oldest.count <= 2 * words),
+            ]
+        return part, last_part

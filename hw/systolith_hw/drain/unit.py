@@ -20,7 +20,7 @@ from systolith_hw.drain.records import RecordFetcher, column_tile_layout, route_
 from systolith_hw.drain.scale import loan_signature
 from systolith_hw.drain.totals import Totals, destination_layout, term_layout
 from systolith_hw.isa import Drain, Output, Route
-from systolith_hw.logic import Component, history, layout_of, named, ones_below
+from systolith_hw.logic import Component, history, layout_of, named, ones_below, staged, unreset
 
 
 class DrainUnit(Component):
@@ -67,23 +67,24 @@ class DrainUnit(Component):
 
         # The fetcher is ahead, so the loops have their own copies of the command and the tile.
         new, offered = control.commands.payload, fetcher.tiles.payload
-        command: Any = Signal(layout_of(Drain), reset_less=True)
+        command = unreset(layout_of(Drain))
         tile: Any = Signal(column_tile_layout(config))
-        route = Signal(Route)
+        route, new_route = Signal(Route), named(m, "new_route", route_of(new))
         raw = named(m, "raw", command.mode == Output.RAW)
-        rescale, blocks = (
-            named(m, kind.name.lower(), route == kind) for kind in (Route.RESCALE, Route.BLOCKS)
-        )
+        rescale, blocks = Signal(), Signal()
         active = Signal()
         issuing = Signal()
-        pixels_left = Signal.like(command.width)
-        lines_left = Signal.like(command.height)
+        pixels_left = unreset(len(command.width))
+        lines_left = unreset(len(command.height))
+        last_pixel, last_line = Signal(), Signal()
         upper = Signal()
         index = Signal(range(2 * config.block_pixels))
         pixel_ends = Signal()
         # The addresses of the column tile, the line and the pixel, for the output and the operand.
-        outputs = [Signal(bits, name=f"output_{level}") for level in ("tile", "line", "pixel")]
-        operands = [Signal(bits, name=f"operand_{level}") for level in ("tile", "line", "pixel")]
+        outputs, operands = (
+            [Signal(bits, name=f"{side}_{x}", reset_less=True) for x in ("tile", "line", "pixel")]
+            for side in ("output", "operand")
+        )
 
         def move(level: int, output: Any, operand: Any) -> list[Any]:
             return [
@@ -100,11 +101,12 @@ class DrainUnit(Component):
             m.d.sync += upper.eq(1), pixel_ends.eq(1)
         with m.Elif(issuing):
             m.d.sync += upper.eq(0), pixel_ends.eq(tile.channels <= lanes)
-            with m.If(pixels_left != 1):
-                m.d.sync += pixels_left.eq(pixels_left - 1)
+            with m.If(~last_pixel):
+                m.d.sync += pixels_left.eq(pixels_left - 1), last_pixel.eq(pixels_left == 2)
                 m.d.sync += step(2, command.pixel_step, command.operand_pixel_step)
-            with m.Elif(lines_left != 1):
-                m.d.sync += pixels_left.eq(command.width), lines_left.eq(lines_left - 1)
+            with m.Elif(~last_line):
+                m.d.sync += pixels_left.eq(command.width), last_pixel.eq(command.width == 1)
+                m.d.sync += lines_left.eq(lines_left - 1), last_line.eq(lines_left == 2)
                 m.d.sync += step(1, command.line_step, command.operand_line_step)
             with m.Else():
                 output = outputs[0] + Mux(tile.closes, _bytes(tile.channels, raw), 0)
@@ -112,8 +114,8 @@ class DrainUnit(Component):
                 operand = Mux(blocks & tile.closes, command.operand_buffer, operand)
                 m.d.sync += *move(0, output, operand), active.eq(0)
 
-        busy = named(m, "busy", path.busy | totals.busy)
-        tile_ends = named(m, "tile_ends", pixel_ends & (pixels_left == 1) & (lines_left == 1))
+        busy = named(m, "busy", path.busy | totals.leaving)
+        tile_ends = named(m, "tile_ends", pixel_ends & last_pixel & last_line)
         follows = Mux(offered.first, (command.mode | new.mode) == Output.QUANTIZE, ~rescale)
         # A block of few pixels would come round again before its totals were written back.
         settling = blocks & history(m, "issues", issuing, timing.REVISIT - 2)[1:].any()
@@ -127,13 +129,17 @@ class DrainUnit(Component):
                 tile.eq(offered),
                 active.eq(1),
                 pixels_left.eq(new.width),
+                last_pixel.eq(new.width == 1),
                 lines_left.eq(new.height),
+                last_line.eq(new.height == 1),
                 pixel_ends.eq(offered.channels <= lanes),
                 index.eq(0),
             ]
         starting = fetcher.tiles.valid & offered.first & ~active & (follows | ~busy) & ~settling
-        with m.If(starting := named(m, "starting", starting)):
-            m.d.sync += command.eq(new), route.eq(route_of(new))
+        starting = named(m, "starting", starting)
+        with m.If(starting):
+            m.d.sync += command.eq(new), route.eq(new_route)
+            m.d.sync += rescale.eq(new_route == Route.RESCALE), blocks.eq(new_route == Route.BLOCKS)
             m.d.sync += move(0, new.buffer, new.operand_buffer)
 
         # The other units wait on the operand's port and on the scalers within the same cycle. So
@@ -142,7 +148,7 @@ class DrainUnit(Component):
         has_place = totals.room | ~Mux(taking, offered.closes, tile.closes)
         will_be_ready = named(m, "will_be_ready", goes_on & results.ahead & has_place)
         paced = Mux(starting, _has_operand(new), _has_operand(command))
-        of_blocks = Mux(starting, route_of(new) == Route.BLOCKS, blocks)
+        of_blocks = Mux(starting, new_route == Route.BLOCKS, blocks)
         # A pixel's factor serves both its groups.
         factored = of_blocks & Mux(starting, new.factors, command.factors)
         factored = named(m, "factored", factored & Mux(issuing, pixel_ends, ~upper))
@@ -151,14 +157,15 @@ class DrainUnit(Component):
         due = Mux(route == Route.WEIGHTED, turn[: exact_log2(timing.WEIGHTED_PACE)], turn) == 0
         awaiting_turn = Signal()
         unhindered = Signal()
+        with m.If(awaiting_turn | path.busy):
+            m.d.sync += turn.eq(turn + 1)
         m.d.sync += [
-            turn.eq(turn + 1),
             awaiting_turn.eq(will_be_ready & paced),
             unhindered.eq(will_be_ready & ~paced & ~factored),
             self.operand.valid.eq((awaiting_turn & due) | (will_be_ready & factored)),
         ]
         channel, records = Mux(upper, lanes, 0), fetcher.records
-        multipliers = records[0].as_value().word_select(upper, 16 * lanes)
+        multipliers = records[0].as_value().word_select(staged(m, "was_upper", upper), 16 * lanes)
         m.d.comb += [
             self.operand.bank.eq(command.operand_bank),
             self.operand.request.address.eq(operands[2] + channel),
@@ -166,10 +173,11 @@ class DrainUnit(Component):
             issuing.eq(unhindered | path.reading),
             results.ready.eq(issuing & pixel_ends),
             results.upper.eq(upper),
+            # The records are too wide to wait for `taking`. A block's may come a cycle late.
+            fetcher.swap.eq(staged(m, "took", taking) | (~active & ~(rescale & path.busy))),
             fetcher.quiet.eq(~active & ~path.busy),
             path.command.eq(command),
             path.route.eq(route),
-            path.wake.eq(results.valid),
             path.booking.eq((awaiting_turn & due) | (will_be_ready & ~paced & ~of_blocks)),
             path.issue.eq(issuing),
             path.sums.eq(results.sums),

@@ -52,8 +52,9 @@ def beat_layout(config: Config) -> data.StructLayout:
 
 
 def by_element(element: Value, value: Callable[[Element], Any]) -> Any:
-    """The value for the type that a field names."""
-    return Array(value(kind) for kind in Element)[element]
+    """The value for the type that a field names. A number that names none costs no logic."""
+    values = [value(kind) for kind in Element]
+    return Array([*values, *values[-2:]])[element]
 
 
 def last_part(config: Config, element: Value) -> Any:

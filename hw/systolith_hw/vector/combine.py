@@ -42,16 +42,16 @@ class Combiner(Component):
         # Compare and swap. In a float sum, the larger magnitude comes first.
         float_sum = named(m, "float_sum", in_float & now(*_SUMS))
         smaller, same = named(m, "smaller", p[:31] < c[:31]), named(m, "same", p[:31] == c[:31])
-        less = Mux(p[31] ^ c[31], p[31], Mux(in_float & p[31], ~smaller & ~same, smaller))
-        less = named(m, "less", less)
+        less = Mux(p[31] ^ c[31], p[31], smaller ^ (in_float & p[31]))
+        less = named(m, "less", less)  # Of equal operands, it may say either.
         swap = Mux(now(Combine.MINIMUM), ~less, now(Combine.MAXIMUM) & less)
         swap = Mux(float_sum, smaller, swap | now(Combine.SUBTRACT_FROM, Combine.TO_FLOAT))
         swap = named(m, "swap", swap)
         first, second = staged(m, "first", Mux(swap, c, p)), staged(m, "second", Mux(swap, p, c))
 
         unordered = named(m, "unordered", in_float & (floats.is_nan(p) | floats.is_nan(c)))
-        zeros = in_float & same & floats.is_zero(p)
-        holds = Mux(now(Combine.LESS), less & ~zeros, (same & (p[31] == c[31])) | zeros)
+        equal = named(m, "equal", same & ((p[31] == c[31]) | (in_float & floats.is_zero(p))))
+        holds = Mux(now(Combine.LESS), less & ~equal, equal)
         holds = staged(m, "holds", holds & ~unordered)
 
         p_negative, c_negative = p[31] ^ now(Combine.SUBTRACT_FROM), c[31] ^ now(Combine.SUBTRACT)

@@ -13,7 +13,7 @@ from systolith_hw.buffers.activations import read_signature
 from systolith_hw.config import OPERAND_QUEUE_BEATS, Config
 from systolith_hw.instructions import TABLE_ENTRIES, Element
 from systolith_hw.isa import Vector
-from systolith_hw.logic import Component, delayed, has_room, history, layout_of, named
+from systolith_hw.logic import Component, delayed, has_room, history, layout_of, named, unreset
 from systolith_hw.vector.beats import (
     beat_layout,
     by_element,
@@ -58,28 +58,29 @@ class Fetcher(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, command, bank, new = self._config, self.command, self.bank, self.requests.payload
-        request: Any = Signal(request_layout(config), reset_less=True)
+        request = unreset(request_layout(config))
         address = Signal.like(new.vector_address, reset_less=True)
         table_address = Signal.like(address)
         entry = Signal(range(TABLE_ENTRIES))
         part = Signal(part_shape(config))
         last_load, last_store = Signal.like(part), Signal.like(part)
-        active, table, scalar, loads, stores, issuing = (
-            Signal(name=name)
-            for name in ("active", "table", "scalar", "loads", "stores", "issuing")
-        )
+        active, stores, issuing = Signal(), Signal(), Signal()
+        # What the slot has yet to read. Other units wait on `reads`, so it is a register.
+        pending: Any = Signal(data.StructLayout(dict.fromkeys(("table", "scalar", "loads"), 1)))
+        following, reads = named(m, "following", pending), Signal()
+        table, scalar, loads = pending.table, pending["scalar"], pending.loads
+        m.d.sync += pending.eq(following), reads.eq(following.as_value().any())
 
         queue = SyncFIFO(width=fetched_layout(config).size, depth=OPERAND_QUEUE_BEATS)
         m.submodules.queue = queue
-        room = has_room(m, "room", queue.depth, issuing, queue.r_en & queue.r_rdy)
+        left = history(m, "departures", queue.r_en & queue.r_rdy, 1)[-1]
+        room = has_room(m, "room", queue.depth, issuing, left)
         is_part = named(m, "is_part", ~table & ~scalar)
         slot_ends = is_part
         if has_parts(config):
             slot_ends = named(m, "slot_ends", is_part & (part == last_load | last_store))
-        reads = table | scalar | loads
         m.d.comb += [
             bank.valid.eq(room & reads),
-            bank.bank.eq(Mux(table, command.bank, request.bank)),
             bank.request.address.eq(
                 Mux(table, table_address, Mux(scalar, request.scalar_address, address))
             ),
@@ -97,31 +98,37 @@ class Fetcher(Component):
                 m.d.sync += [
                     entry.eq(entry + 1),
                     table_address.eq(table_address + entry_bytes),
-                    table.eq(entry != TABLE_ENTRIES - 1),
                 ]
+                with m.If(entry == TABLE_ENTRIES - 1):
+                    m.d.comb += following.table.eq(0)
+                    m.d.sync += bank.bank.eq(request.bank)
             with m.Elif(scalar):
-                m.d.sync += scalar.eq(0)
+                m.d.comb += following["scalar"].eq(0)
             with m.Else():
-                m.d.sync += active.eq(~slot_ends), loads.eq(0)
+                m.d.sync += active.eq(~slot_ends)
+                m.d.comb += following.loads.eq(0)
                 if has_parts(config):
+                    m.d.comb += following.loads.eq(loads & (part != last_load))
                     m.d.sync += [
                         part.eq(part + 1),
                         address.eq(address + self._part_step(request)),
-                        loads.eq(loads & (part != last_load)),
                         stores.eq(stores & (part != last_store)),
                     ]
         with m.If(self.requests.valid & self.requests.ready):
-            real = ~new.padding
+            real, has_table = ~new.padding, new.first & command.load_table
             moves = (new.slot.registers == 0) | (new.scalar_address != request.scalar_address)
             m.d.sync += [
                 request.eq(new),
                 address.eq(new.vector_address),
                 table_address.eq(command.table_buffer),
                 active.eq(1),
-                table.eq(new.first & command.load_table),
-                scalar.eq(real & new.has_scalar & moves),
-                loads.eq(real & new.vector.any()),
+                bank.bank.eq(Mux(has_table, command.bank, new.bank)),
                 stores.eq(new.slot.last & has_stores(command)),
+            ]
+            m.d.comb += [
+                following.table.eq(has_table),
+                following["scalar"].eq(real & new.has_scalar & moves),
+                following.loads.eq(real & new.vector.any()),
             ]
             if has_parts(config):
                 m.d.sync += [

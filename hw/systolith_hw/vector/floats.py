@@ -50,6 +50,14 @@ def leading_zeros(value: Value) -> Value:
     return Mux(upper.any(), leading_zeros(upper), Cat(below, 1))
 
 
+def shifted_left(m: Module, name: str, value: Value, amount: Value) -> Value:
+    """`value << amount`, cut to its width. The top bits of a count of zeros are known first."""
+    for stage in reversed(range(len(amount))):
+        shifted = value.shift_left(1 << stage)[: len(value)]
+        value = named(m, f"{name}_{stage}", Mux(amount[stage], shifted, value))
+    return value
+
+
 def shifted_right(m: Module, name: str, value: Value, amount: Value) -> Value:
     """`value >> amount`, with the lowest bit set if any bit that was lost is."""
     for stage in reversed(range(len(amount))):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import EnableInserter, Module, Mux, Value
+from amaranth import Module, Mux, Value
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -76,8 +76,8 @@ class Lane(Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        controls, factors = self.controls, Factors()
-        m.submodules.unpacker = EnableInserter(controls.advance | controls.dividing)(factors)
+        controls = self.controls
+        m.submodules.unpacker = factors = Factors()
         m.submodules.multiplier = product = Product()
         m.submodules.combiner = combiner = Combiner()
         m.submodules.finisher = finisher = Finisher()
@@ -85,6 +85,7 @@ class Lane(Component):
         with m.If(controls.advance):
             c = staged(m, "waiting_c", c)
         m.d.comb += [
+            factors.taking.eq(controls.advance),
             factors.multiply.eq(controls.multiply),
             factors.a.eq(a),
             factors.b.eq(b),

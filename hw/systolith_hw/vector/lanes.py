@@ -16,13 +16,17 @@ from systolith_hw.vector.fetch import fetched_layout
 from systolith_hw.vector.lane import CONTROLS, Lane
 from systolith_hw.vector.program import OPERATION, reader_signature
 
+CLAIMS_AHEAD = 3
+"""The cycles from a level of the results' queues until the last claim that it allowed."""
+
 
 def results_signature(config: Config) -> wiring.Signature:
     """The last instruction's results, which nothing refuses. So their room is claimed ahead.
 
     valid, values, ends : a strobe and its vector.
     claims_beat, claims_row : strobes, for a beat that will be stored and a row that will end.
-    beat_room, row_room : levels, without which there is no such strobe.
+    room : a level; there is room for `CLAIMS_AHEAD` more of each than had been claimed by the
+        cycle before.
     """
     return wiring.Signature(
         {
@@ -30,32 +34,30 @@ def results_signature(config: Config) -> wiring.Signature:
             "values": Out(32).array(config.vector_lanes),
             "ends": Out(ENDS),
             **dict.fromkeys(("claims_beat", "claims_row"), Out(1)),
-            **dict.fromkeys(("beat_room", "row_room"), In(1)),
+            "room": In(1),
         }
     )
 
 
 class Lanes(Component):
-    """A beat a cycle. The lanes' front stalls while the beat at its end waits for the scalers or
-    for room for its result, and for `timing.DIVIDE_STEPS` cycles while that beat divides.
+    """A beat a cycle. The lanes' front stalls while the beat at its end waits for the scalers,
+    while the results lack room, and for `timing.DIVIDE_STEPS` cycles while that beat divides.
 
     There is no interlock: a result is read `timing.VECTOR_STRIP` beats later at the earliest.
 
     Members
     -------
-    awake : a level while there is a command.
     lane_tables : that field of the command.
     beats : a stream.
     operations : reads each beat's instruction.
     loan : the scalers.
-    results : `timing.VECTOR_RESULT + 1` cycles after a beat is taken, if nothing stalls.
-    working : a strobe for each beat, and for each step of a division.
+    results : `timing.VECTOR_RESULT + 2` cycles after a beat is taken, if nothing stalls.
+    working : a strobe, a cycle after each beat and each step of a division.
     """
 
     def __init__(self, config: Config) -> None:
         self._config = config
         super().__init__(
-            awake=In(1),
             lane_tables=In(1),
             beats=In(stream.Signature(fetched_layout(config))),
             operations=Out(reader_signature(OPERATION)),
@@ -68,26 +70,30 @@ class Lanes(Component):
         m = Module()
         config, loan, offered = self._config, self.loan, self.beats.payload
         controls: Any = CONTROLS.create(path=("controls",))
-        advance, stages = controls.advance, range(timing.VECTOR_OPERANDS + 1)
+        advance = controls.advance
 
-        # The front. An empty stage holds a beat without flags, as padding does.
-        present = Signal(len(stages))
+        # The front: a stage that waits for the instruction, then those of the lanes. An empty
+        # stage holds a beat without flags, as padding does.
+        stages = range(timing.VECTOR_OPERANDS + 1)
+        present = Signal(1 + len(stages))
+        waiting: Any = Signal(beat_layout(config))
         beats: list[Any] = [Signal(beat_layout(config), name=f"beat_{n}") for n in stages]
-        operations = [self.operations.fields]
+        fields, operations = self.operations.fields, list[Any]()
         with m.If(advance):
             m.d.sync += present.eq(Cat(self.beats.valid, present))
-            m.d.sync += beats[0].eq(Mux(self.beats.valid, offered.beat, 0))
-            bytes_ = staged(m, "bytes", offered.data)
-            for stage in stages[1:]:
-                m.d.sync += beats[stage].eq(beats[stage - 1])
-                operations.append(staged(m, f"operation_{stage}", operations[-1]))
+            m.d.sync += waiting.eq(Mux(self.beats.valid, offered.beat, 0))
+            bytes_ = staged(m, "bytes", staged(m, "waiting_bytes", offered.data))
+            for stage, beat in zip(stages, [waiting, *beats], strict=False):
+                m.d.sync += beats[stage].eq(beat)
+                operations.append(staged(m, f"operation_{stage}", [fields, *operations][-1]))
+            for name, address in zip("abc", controls.addresses, strict=True):
+                m.d.sync += address.eq(waiting.slot.registers + fields[name][:3])
+        m.d.sync += self.working.eq(present[-1] & (advance | controls.dividing))
         m.d.comb += [
-            loan.awake.eq(self.awake),
             self.beats.ready.eq(advance),
             self.operations.index.eq(offered.beat.slot.instruction),
             self.operations.enable.eq(advance),
             controls.multiply.eq(operations[2].multiply),
-            self.working.eq(present[-1] & (advance | controls.dividing)),
         ]
         elements = self._unpack(m, controls, beats[0], operations, bytes_)
         self._stall(m, controls, beats, operations)
@@ -149,10 +155,9 @@ class Lanes(Component):
         with m.If(controls.advance & beat.table):
             m.d.sync += controls.table_index.eq(controls.table_index + 1)
 
-        for name, address, source in zip("abc", controls.addresses, controls.sources, strict=True):
+        for name, source in zip("abc", controls.sources, strict=True):
             constant = Mux(later[name] == Source.FIRST, later.first, later.second)
             m.d.comb += [
-                address.eq(beat.slot.registers + operation[name][:3]),
                 source.is_register.eq(later[name] < VECTOR_REGISTERS),
                 source.is_vector.eq(later[name] == Source.VECTOR),
                 source.common.eq(Mux(later[name] == Source.SCALAR, scalar, constant)),
@@ -162,7 +167,7 @@ class Lanes(Component):
     def _stall(self, m: Module, controls: Any, beats: list[Any], operations: list[Any]) -> None:
         """Holds the front until its last beat can go on. What that needs is known a stage ahead."""
         results, beat, multiply = self.results, beats[-2], operations[-2].multiply
-        borrows, ends_row, stores = Signal(), Signal(), beats[-1].stores
+        borrows, ends_row, halted = Signal(), Signal(), Signal()
         steps = Signal(range(timing.DIVIDE_STEPS))
         with m.If(controls.advance):
             m.d.sync += [
@@ -170,19 +175,21 @@ class Lanes(Component):
                     beat.executes & multiply.matches(int(Multiply.SCALE), int(Multiply.FLOAT))
                 ),
                 ends_row.eq(beat.executes & beat.slot.last & beat.slot.ends.row),
-                controls.dividing.eq(beat.executes & (multiply == Multiply.DIVIDE)),
                 steps.eq(timing.DIVIDE_STEPS - 1),
             ]
         with m.Elif(controls.dividing):
-            m.d.sync += steps.eq(steps - 1), controls.dividing.eq(steps != 0)
-        lacks = Cat(borrows, stores, ends_row) & ~Cat(
-            self.loan.ready, results.beat_room, results.row_room
+            m.d.sync += steps.eq(steps - 1)
+        divides = beat.executes & (multiply == Multiply.DIVIDE)
+        divides = named(
+            m, "divides", Mux(controls.advance, divides, controls.dividing & steps.any())
         )
-        m.d.comb += [
-            controls.advance.eq(self.awake & ~controls.dividing & ~lacks.any()),
-            results.claims_beat.eq(controls.advance & stores),
+        m.d.sync += [
+            controls.dividing.eq(divides),
+            halted.eq(divides | ~results.room),
+            results.claims_beat.eq(controls.advance & beats[-1].stores),
             results.claims_row.eq(controls.advance & ends_row),
         ]
+        m.d.comb += controls.advance.eq(~halted & (self.loan.ready | ~borrows))
 
     def _follow(self, m: Module, controls: Any, beat: Any, operation: Any) -> None:
         """Delays each field from the end of the front until the stage that uses it."""

@@ -37,13 +37,15 @@ class Factors(Component):
 
     Members
     -------
-    multiply, a, b : the operation and its operands, which are taken unless `dividing`.
+    taking, multiply, a, b : a strobe, the operation and its operands.
     dividing : a strobe for each of the `timing.DIVIDE_STEPS` steps of a restoring division.
     factors : a cycle later.
     """
 
     def __init__(self) -> None:
-        super().__init__(multiply=In(2), a=In(32), b=In(32), dividing=In(1), factors=Out(FACTORS))
+        super().__init__(
+            taking=In(1), multiply=In(2), a=In(32), b=In(32), dividing=In(1), factors=Out(FACTORS)
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -54,17 +56,12 @@ class Factors(Component):
 
         remainder = held["left"][:25]
         less = named(m, "less", remainder - held["right"][:24])
-        with m.If(self.dividing):
-            m.d.sync += [
-                held["left"].eq(Mux(less[-1], remainder, less)[:24].shift_left(1)),
-                held["quotient"].eq(Cat(~less[-1], held["quotient"])),
-            ]
 
         values: dict[str, Any] = {"multiply": self.multiply}
         for side, value in (("left", a), ("right", b)):
             significand = floats.significand_of(value)
             zeros = named(m, f"{side}_shift", floats.leading_zeros(significand))
-            values[side] = Mux(in_float, (significand << zeros)[:24], value)
+            values[side] = Mux(in_float, floats.shifted_left(m, side, significand, zeros), value)
             values[f"{side}_zeros"] = zeros
         # Dividing by zero is multiplying by infinity, and the other way round.
         a_zero, a_infinite = floats.is_zero(a), ~floats.is_finite(a)
@@ -80,8 +77,14 @@ class Factors(Component):
             "infinite": infinite,
             "nan": floats.is_nan(a) | floats.is_nan(b) | (zero & infinite),
         }
-        with m.If(~self.dividing):
+        steps = {
+            "left": Mux(less[-1], remainder, less)[:24].shift_left(1),
+            "quotient": Cat(~less[-1], held["quotient"]),
+        }
+        with m.If(self.taking):
             m.d.sync += [held[name].eq(value) for name, value in values.items()]
+        with m.If(self.dividing):
+            m.d.sync += [held[name].eq(value) for name, value in steps.items()]
         return m
 
 

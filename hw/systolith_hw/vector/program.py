@@ -6,6 +6,7 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from systolith_hw.config import PROGRAM_INSTRUCTIONS
 from systolith_hw.control.queue import WORD_BITS
@@ -18,7 +19,7 @@ from systolith_hw.instructions import (
     LookUp,
     Source,
 )
-from systolith_hw.logic import Component, fields_layout
+from systolith_hw.logic import Component, fields_layout, unreset
 
 _INSTRUCTION = fields_layout(INSTRUCTION_FIELDS)
 _SHAPES = {field.name: _INSTRUCTION[field.name].shape for field in INSTRUCTION_FIELDS}
@@ -71,7 +72,7 @@ class ProgramRing(Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         words = self.words
-        first_word = Signal(WORD_BITS, reset_less=True)
+        first_word = unreset(WORD_BITS)
         second = Signal()
         tail = Signal.like(self.head)
         instruction = data.View(_INSTRUCTION, Cat(first_word, words.payload)[: _INSTRUCTION.size])
@@ -80,7 +81,7 @@ class ProgramRing(Component):
         def is_meaningful(name: str) -> Value:
             return instruction[name].matches(*map(int, _MEANINGFUL[name]))
 
-        m.d.comb += words.ready.eq(self.level != PROGRAM_INSTRUCTIONS)
+        m.d.comb += words.ready.eq(~self.level[exact_log2(PROGRAM_INSTRUCTIONS)])
         with m.If(words.valid & words.ready):
             m.d.sync += first_word.eq(words.payload), second.eq(~second)
         with m.If(complete):

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from systolith_hw.config import Config
 from systolith_hw.instructions import Reduce
 from systolith_hw.isa import Vector
-from systolith_hw.logic import Component, delayed, history, layout_of, staged
+from systolith_hw.logic import Component, delayed, history, layout_of, staged, unreset
 from systolith_hw.vector import floats
 from systolith_hw.vector.beats import ENDS, last_lane
 
@@ -66,7 +66,7 @@ class Reducer(Component):
                 level = [staged(m, f"node_{depth}_{n}", joined(*pair)) for n, pair in pairs]
 
         ends = delayed(m, "late_ends", self.ends, levels)
-        total = Signal(32, reset_less=True)
+        total = unreset(32)
         within_row = Signal()
         with m.If(valid[-1]):
             m.d.sync += total.eq(Mux(within_row, joined(total, level[0]), level[0]))

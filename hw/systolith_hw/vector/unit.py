@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import EnableInserter, Module, Mux, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -12,7 +12,7 @@ from systolith_hw.control.queue import WORD_BITS, unit_signature, wait_flags
 from systolith_hw.drain.scale import loan_signature
 from systolith_hw.instructions import Element, Reduce
 from systolith_hw.isa import Vector
-from systolith_hw.logic import Component, named, staged
+from systolith_hw.logic import Component, SkidBuffer, named, staged
 from systolith_hw.vector.fetch import Fetcher
 from systolith_hw.vector.lanes import Lanes
 from systolith_hw.vector.program import ProgramRing
@@ -51,15 +51,15 @@ class VectorUnit(Component):
         m = Module()
         config, control, command = self._config, self.control, self.control.commands.payload
         m.submodules.ring = ring = ProgramRing()
-        walker, fetcher, lanes, writer = (x(config) for x in (Walker, Fetcher, Lanes, Writer))
-        # All stands still between commands, and costs little to simulate.
-        awake = control.commands.valid
-        parts = {"walker": walker, "fetcher": fetcher, "lanes": lanes, "writer": writer}
-        for name, part in parts.items():
-            m.submodules[name] = EnableInserter(awake)(part)
+        m.submodules.walker = walker = Walker(config)
+        m.submodules.skid = skid = SkidBuffer(walker.requests.payload.shape())
+        m.submodules.fetcher = fetcher = Fetcher(config)
+        m.submodules.lanes = lanes = Lanes(config)
+        m.submodules.writer = writer = Writer(config)
         connect(m, flipped(self.program), ring.words)
         connect(m, walker.places, ring.places)
-        connect(m, walker.requests, fetcher.requests)
+        connect(m, walker.requests, skid.entering)
+        connect(m, skid.leaving, fetcher.requests)
         connect(m, fetcher.bank, flipped(self.operands))
         connect(m, fetcher.beats, lanes.beats)
         connect(m, lanes.operations, ring.operations)
@@ -67,25 +67,24 @@ class VectorUnit(Component):
         connect(m, lanes.results, writer.results)
         connect(m, writer.bank, flipped(self.results))
 
-        started = Signal()
+        offered, started = control.commands.valid, Signal()
         complete = staged(m, "complete", ring.level >= command.instructions)
-        start = named(m, "start", awake & complete & ~started)
+        start = named(m, "start", offered & complete & ~started)
         meaningless = (command.output > max(Element)) | (command.reduce > max(Reduce))
         m.d.sync += [
             started.eq((started | start) & ~writer.done),
-            control.illegal.eq(ring.illegal | (awake & meaningless)),
+            control.illegal.eq(ring.illegal | (offered & meaningless)),
         ]
         m.d.comb += [
             *(part.command.eq(command) for part in (walker, fetcher, writer)),
             *(part.start.eq(start) for part in (walker, writer)),
             walker.head.eq(ring.head),
-            lanes.awake.eq(awake),
             lanes.lane_tables.eq(command.lane_tables),
             ring.release.eq(Mux(writer.done, command.instructions, 0)),
             control.commands.ready.eq(writer.done),
             control.done.eq(writer.done),
             control.working.eq(started),
             control.progress.eq(lanes.working),
-            control.waits.eq(wait_flags(command=awake & ~complete)),
+            control.waits.eq(wait_flags(command=offered & ~complete)),
         ]
         return m

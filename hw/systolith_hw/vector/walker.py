@@ -11,7 +11,7 @@ from systolith_hw.buffers.bank import address_bits
 from systolith_hw.config import PROGRAM_INSTRUCTIONS, Config
 from systolith_hw.instructions import MOST_INSTRUCTIONS, VECTOR_REGISTERS
 from systolith_hw.isa import Vector
-from systolith_hw.logic import Component, layout_of, named
+from systolith_hw.logic import Component, layout_of, named, unreset
 from systolith_hw.vector.beats import (
     ENDS,
     REGISTER_WORDS,
@@ -69,9 +69,9 @@ class Walker(Component):
         m = Module()
         config, command, request = self._config, self.command, self.requests.payload
         slot, lanes = request.slot, config.vector_lanes
-        places: Any = Signal(PLACES, reset_less=True)
-        vector: Any = Signal(cursor_layout(config), reset_less=True)
-        scalar: Any = Signal(cursor_layout(config), reset_less=True)
+        places = unreset(PLACES)
+        vector = unreset(cursor_layout(config))
+        scalar = unreset(cursor_layout(config))
         number = Signal(range(MOST_INSTRUCTIONS))
         upcoming = Signal.like(number)
         registers = Signal.like(slot.registers)
@@ -145,34 +145,36 @@ class Walker(Component):
 
     def _position(self, m: Module, taken: Any, strip_ends: Any, last: Any) -> tuple[Any, Any]:
         """Counts vectors, rows and planes. Returns the vector's `ENDS`, and if it is padding."""
-        command = self.command
-        vectors = (command.length - 1)[exact_log2(self._config.vector_lanes) : len(command.length)]
+        command, lanes = self.command, self._config.vector_lanes
+        vectors = (command.length - 1)[exact_log2(lanes) : len(command.length)]
         layout = data.StructLayout(
             {
                 "vectors": len(vectors),  # after this one, in its row
                 "rows": len(command.rows),  # with this one
                 "planes": len(command.planes),
-                "beyond": 1,
+                **dict.fromkeys(("last_vector", "last_row", "last_plane", "beyond"), 1),
             }
         )
-        position: Any = Signal(layout, reset_less=True)
-        strip = Signal(layout.size, reset_less=True)
+        position = unreset(layout)
+        strip = unreset(layout.size)
         ends: Any = Signal(ENDS)
-        row_ends = position.vectors == 0
-        plane_ends = row_ends & (position.rows == 1)
-        m.d.comb += ends.eq(Cat(row_ends, plane_ends, plane_ends & (position.planes == 1)))
+        plane_ends = position.last_vector & position.last_row
+        m.d.comb += ends.eq(Cat(position.last_vector, plane_ends, plane_ends & position.last_plane))
+        one_vector, one_row = command.length <= lanes, command.rows == 1
+        first = Cat(vectors, command.rows, command.planes, one_vector, one_row, command.planes == 1)
         following = Cat(
             Mux(ends.row, vectors, position.vectors - 1)[: len(vectors)],
             Mux(ends.plane, command.rows, position.rows - ends.row)[: len(command.rows)],
             (position.planes - ends.plane)[: len(command.planes)],
+            Mux(ends.row, one_vector, position.vectors == 1),
+            Mux(ends.plane, one_row, Mux(ends.row, position.rows == 2, position.last_row)),
+            Mux(ends.plane, position.planes == 2, position.last_plane),
             position.beyond | ends.command,
         )
         following = named(m, "following", following)
 
         with m.If(self.start):
-            m.d.sync += [
-                x.eq(Cat(vectors, command.rows, command.planes)) for x in (position, strip)
-            ]
+            m.d.sync += position.eq(first), strip.eq(first)
         with m.Elif(taken):
             m.d.sync += position.eq(Mux(strip_ends & ~last, strip, following))
             with m.If(strip_ends & last):

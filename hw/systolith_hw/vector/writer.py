@@ -13,7 +13,7 @@ from systolith_hw.buffers.bank import address_bits
 from systolith_hw.config import RESULT_QUEUE_BEATS, Config
 from systolith_hw.instructions import Element
 from systolith_hw.isa import Vector
-from systolith_hw.logic import Component, has_room, layout_of, ones_below, staged
+from systolith_hw.logic import Component, layout_of, occupancy, ones_below, staged, unreset
 from systolith_hw.vector.beats import (
     advanced,
     by_element,
@@ -25,7 +25,7 @@ from systolith_hw.vector.beats import (
     last_part,
     part_shape,
 )
-from systolith_hw.vector.lanes import results_signature
+from systolith_hw.vector.lanes import CLAIMS_AHEAD, results_signature
 from systolith_hw.vector.reducer import Reducer
 
 _REDUCTION = data.StructLayout({"data": 32, "final": 1})
@@ -74,6 +74,10 @@ class Writer(Component):
         m.submodules.rows = rows = SyncFIFO(width=_REDUCTION.size, depth=RESULT_QUEUE_BEATS)
         self._pack(m, beats)
         claims_row = results.claims_row & command.reduce.any()
+        claimed = (
+            occupancy(m, "claimed_beats", beats.depth, results.claims_beat, beats.r_en),
+            occupancy(m, "claimed_rows", rows.depth, claims_row, rows.r_en),
+        )
         free = ~bank.valid | bank.ready
         m.d.comb += [
             reducer.command.eq(command),
@@ -84,10 +88,7 @@ class Writer(Component):
             rows.w_data.eq(Cat(reducer.result, reducer.final)),
             rows.r_en.eq(free & rows.r_rdy),
             beats.r_en.eq(free & beats.r_rdy & ~rows.r_rdy),
-            results.beat_room.eq(
-                has_room(m, "beat_room", beats.depth, results.claims_beat, beats.r_en)
-            ),
-            results.row_room.eq(has_room(m, "row_room", rows.depth, claims_row, rows.r_en)),
+            results.room.eq(Cat(x <= RESULT_QUEUE_BEATS - CLAIMS_AHEAD for x in claimed).all()),
             bank.bank.eq(command.bank),
         ]
 
@@ -133,7 +134,7 @@ class Writer(Component):
         row, some may have no bytes."""
         config, command, results = self._config, self.command, self.results
         width, output = config.vector_beat_bytes, command.output
-        cursor: Any = Signal(cursor_layout(config), reset_less=True)
+        cursor = unreset(cursor_layout(config))
         address = Signal.like(cursor.address, reset_less=True)
         left = Signal(range(Element.WORD.size * config.vector_lanes + 1))
         part = Signal(part_shape(config))

@@ -11,9 +11,9 @@ from typing import Any
 from amaranth import (
     ClockDomain,
     ClockSignal,
-    EnableInserter,
     Instance,
     Module,
+    ResetInserter,
     ResetSignal,
     Signal,
     Value,
@@ -59,55 +59,49 @@ class Hierarchy:
 
     def convert(self, top: Any, ports: list[Port]) -> str:
         """The RTLIL of `top`, and of all that it contains."""
-        self._by_text[self._text(_used(top), ports, None)] = self._name
+        self._by_text[self._text(_used(top), ports)] = self._name
         return "".join(text.replace(_UNNAMED, name) for text, name in self._by_text.items())
 
-    def _text(self, part: Any, ports: list[Port], enable: Signal | None) -> str:
+    def _text(self, part: Any, ports: list[Port]) -> str:
         m = part.elaborate(None)
         if not isinstance(part, Ram):
             children = m._named_submodules
             for name, (child, place) in children.items():
-                children[name] = self._instance(m, name, child, enable, place), place
+                children[name] = self._instance(m, name, child, place), place
         sync: Any = ClockDomain()
         m.domains += sync
         directed = [
             (name, signal, PortDirection.Input if is_input else PortDirection.Output)
             for name, signal, is_input in [*ports, ("clk", sync.clk, True), ("rst", sync.rst, True)]
         ]
-        design = m if enable is None else EnableInserter(enable)(m)
-        text: str = rtlil.convert(design, name=_UNNAMED, ports=directed, emit_src=self._sources)
+        text: str = rtlil.convert(m, name=_UNNAMED, ports=directed, emit_src=self._sources)
         return re.sub(r"^attribute \\(top|generator) .*\n", "", text, flags=re.MULTILINE)
 
-    def _instance(self, m: Module, name: str, part: Any, enable: Any, place: Any) -> Instance:
-        """An inserter cannot reach into a black box, so its control becomes a port."""
+    def _instance(self, m: Module, name: str, part: Any, place: Any) -> Instance:
+        """A `ResetInserter` cannot reach into a black box, so its control joins the port `rst`."""
         reset: Value = ResetSignal()
         if inserters := getattr(_used(part), "_transforms_", ()):
             part = _used(part._elaboratable_)
         for inserter in inserters:
-            control = inserter.controls["sync"]
-            if isinstance(inserter, EnableInserter):
-                enable = control if enable is None else enable & control
-            else:
-                reset |= control
+            reset |= inserter.controls["sync"]
+            if not isinstance(inserter, ResetInserter):
+                raise TypeError(f"{name} has a {type(inserter).__name__}, which is not supported")
         if isinstance(part, Memory):
-            part, enable = _used(Ram.in_place_of(m, part, enable)), None
+            part = _used(Ram.in_place_of(m, part))
         ports = ports_of(part)
         wires: list[Any] = [("i", "clk", ClockSignal()), ("i", "rst", reset)]
-        wires += [("i", "clock_enable", enable)] * (enable is not None)
         wires += [("i" if is_input else "o", port, signal) for port, signal, is_input in ports]
-        module = self._module(part, ports, gated=enable is not None)
+        module = self._module(part, ports)
         for port, signal, _ in ports:
             signal.name = f"{name}__{port}"
         return Instance(module, *wires, src_loc=place)
 
-    def _module(self, part: Any, ports: list[Port], *, gated: bool) -> str:
+    def _module(self, part: Any, ports: list[Port]) -> str:
         """The name of the part's module, which is converted if it is the first of its kind."""
         arguments = (part.width, part.depth) if isinstance(part, FIFOInterface) else part.arguments
-        key = type(part), repr(arguments), gated
+        key = type(part), repr(arguments)
         if key not in self._by_arguments:
-            clock_enable = Signal() if gated else None
-            gate = [] if clock_enable is None else [("clock_enable", clock_enable, True)]
-            text = self._text(part, [*gate, *ports], clock_enable)
+            text = self._text(part, ports)
             if text not in self._by_text:
                 title = _title(part)
                 self._variants[title] += 1

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Value
+from amaranth import Module, Value
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
@@ -35,8 +35,8 @@ class Ram(Component):
         super().__init__(**members)
 
     @staticmethod
-    def in_place_of(m: Module, memory: Any, enable: Value | None) -> "Ram":
-        """A `Ram` that is wired, in `m`, to the ports of `memory`. It rests while `enable` is 0."""
+    def in_place_of(m: Module, memory: Any) -> "Ram":
+        """A `Ram` that is wired, in `m`, to the ports of `memory`."""
         (write,), reads = memory.write_ports, memory.read_ports
         (domain,) = {read.domain for read in reads}
         if any(memory.init) or any(read.transparent_for for read in reads):
@@ -49,7 +49,7 @@ class Ram(Component):
             clocked=domain == "sync",
         )
         m.d.comb += [
-            ram.write_enable.eq(write.en if enable is None else Mux(enable, write.en, 0)),
+            ram.write_enable.eq(write.en),
             ram.write_address.eq(write.addr),
             ram.write_data.eq(write.data),
         ]
@@ -57,8 +57,7 @@ class Ram(Component):
             m.d.comb += getattr(ram, f"read_address{ending}").eq(read.addr)
             m.d.comb += read.data.eq(getattr(ram, f"read_data{ending}"))
             if domain == "sync":
-                reading = read.en if enable is None else read.en & enable
-                m.d.comb += getattr(ram, f"read_enable{ending}").eq(reading)
+                m.d.comb += getattr(ram, f"read_enable{ending}").eq(read.en)
         return ram
 
     def elaborate(self, platform: Any) -> Module:

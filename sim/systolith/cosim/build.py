@@ -27,6 +27,7 @@ TESTBENCH_VERILOG = ("testbench.v", "memory.v", "monitor.v", "stalls.v", "events
 VERILATOR_FLAGS = (
     *("--cc", "--exe", "--top-module", "testbench", "--prefix", "Vtop", "-o", "simulator"),
     *("-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing"),
+    "-fno-reorder",  # It takes seconds over one long process, and gains nothing.
     *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
 )
 COMPILER_FLAGS = ("-O2", "-ftree-vectorize")
@@ -122,18 +123,15 @@ def verilate(
     runtime = cache.key(tool, target, flags)
     # Waves and coverage show the wires themselves, and a user's text is simulated as it is.
     observed = any(flag.startswith(("--trace", "--coverage")) for flag in flags)
-    rewritten = (
-        not observed and not Design.of(verilog).files and faster.can_rewrite(sources["design.v"])
-    )
+    rewritable = not observed and not Design.of(verilog).files
 
     def make(folder: Path) -> None:
         cache.announce(f"Building the simulator with {tool}; later runs will reuse it")
         start = time.monotonic()
         work = folder / "work"
         work.mkdir()
-        if rewritten:
-            sources["design.v"] = faster.rewrite(sources["design.v"])
-        for name, text in sources.items():
+        rewritten = rewritable and faster_form(sources["design.v"])
+        for name, text in (sources | {"design.v": rewritten or sources["design.v"]}).items():
             text = faster.use_both_edges(text) if rewritten else text
             (work / name).write_text(text, encoding="utf-8")
         (work / "cocotb").symlink_to(cocotb_libraries())
@@ -157,9 +155,18 @@ def verilate(
         shutil.rmtree(work)
         cache.announce(f"Built in {time.monotonic() - start:.0f} s")
 
-    rewriter = rewritten and _sources(Path(faster.__file__).parent)
+    rewriter = rewritable and _sources(Path(faster.__file__).parent)
     name = cache.key(runtime, optimization, importlib.metadata.version("cocotb"), rewriter, sources)
     return cache.entry("verilator", name, make) / "simulator"
+
+
+def faster_form(verilog: str) -> str | None:
+    """What `faster` makes of it, or None for Verilog that is not of the generated kind."""
+    try:
+        return faster.rewrite(verilog)
+    except faster.UnsupportedError as error:
+        cache.announce(f"The Verilog is simulated as it is, which is slower, because of: {error}")
+        return None
 
 
 def source_texts(verilog: Design | str, harness: Sequence[Path]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from systolith.report.schema import Report
 from systolith.runs import destinations
 from systolith.runs.hardware import choose_hardware
 from systolith.runs.results import saving
+from systolith.sources import fingerprint, require_sources
 from systolith.workers import Workers, run_in_order
 from systolith_model.errors import require
 
@@ -63,8 +64,6 @@ def run_example(task: Task) -> Finished:
 def _on_cluster(
     tasks: Sequence[Task], options: Options, workers: Workers
 ) -> Generator[Finished, None, None]:
-    from systolith.regress.regression import fingerprint
-
     require(
         not (options.verilog or options.energy or options.waves),
         "a cluster sees none of this machine's files, so --scheduler does not go with --verilog, "
@@ -88,8 +87,6 @@ def _on_cluster(
 
 def _run_afar(sources: str, task: Task) -> tuple[Finished, dict[str, bytes]]:
     """Also gives the files of the results."""
-    from systolith.regress.regression import require_sources
-
     require_sources(sources)
     with tempfile.TemporaryDirectory(prefix="systolith-") as out:
         finished = run_example(Task(task.example, task.options | {"out": out}))

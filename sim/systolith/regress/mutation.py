@@ -18,9 +18,9 @@ from systolith.regress.configs import OBLONG
 from systolith.regress.journal import open_journal
 from systolith.regress.mutants import Mutant, changes_nothing, choose, mutated, possible
 from systolith.regress.netlist import netlist
-from systolith.regress.regression import fingerprint
 from systolith.regress.results import save
 from systolith.regress.suite import Findings, Verdict
+from systolith.sources import fingerprint
 from systolith.workers import run_tasks
 
 SCHEMA = 1

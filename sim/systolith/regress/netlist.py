@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import systolith_hw
-from systolith.cosim.faster.text import INSTANCE, MODULE
+from systolith.cosim.faster.syntax import INSTANCE, MODULE
 from systolith_hw.config import Config
 
 _ATTRIBUTE = re.compile(r'\(\* (?:src = "(?P<file>[^"|]*?):(?P<line>\d+)[^"]*"|\w[^*]*) \*\) ?')

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from systolith.cosim import cache
-from systolith.cosim.build import package_folder
-from systolith.errors import HardwareError, ToolError
+from systolith.errors import HardwareError
 from systolith.progress import show_progress
 from systolith.regress import coverage, plan, results
 from systolith.regress.bins import BINS
@@ -20,10 +19,8 @@ from systolith.regress.pytest_suite import CHECKOUT
 from systolith.regress.suite import Findings, Settings, Task, Verdict
 from systolith.regress.suites import SUITES
 from systolith.regress.suites.seeded import smallest
+from systolith.sources import digest, fingerprint, require_sources
 from systolith.workers import run_tasks
-
-_PACKAGES = ("systolith", "systolith_hw", "systolith_model")
-_SOURCES = (".py", ".v", ".cpp", ".vlt", ".toml")
 
 
 def regress(
@@ -45,7 +42,7 @@ def regress(
         tasks[name] = [Task(f"{name} {task.name}", task.run) for task in made]
 
     design = settings.verilog
-    identity = cache.key(sources, _digest(CHECKOUT / "tests"), settings, design and design.text)
+    identity = cache.key(sources, digest(CHECKOUT / "tests"), settings, design and design.text)
     names = [results.JSON, results.JUNIT, *[results.HOLES] * settings.coverage]
     with open_journal(out, names, identity) as journal:
         every = [task for own in tasks.values() for task in own]
@@ -82,22 +79,6 @@ def regress(
             verdicts["goals"] = _goals(summary)
         summary["seconds"] = round(time.monotonic() - start, 1)
         return results.publish(out, verdicts, summary, files)
-
-
-def fingerprint() -> str:
-    """Changes with any source of the RTL, the driver, the model or the regression."""
-    return cache.key([_digest(package_folder(name)) for name in _PACKAGES])
-
-
-def require_sources(sources: str) -> None:
-    """On a worker, given the `fingerprint` of the machine that sent the task."""
-    if sources != fingerprint():
-        raise ToolError("a worker of the cluster has other sources of Systolith than this machine")
-
-
-def _digest(folder: Path) -> str:
-    files = sorted(file for file in folder.rglob("*") if file.suffix in _SOURCES)
-    return cache.key([(file.relative_to(folder).as_posix(), file.read_bytes()) for file in files])
 
 
 def _run(sources: str | None, task: Task) -> Findings:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from systolith import cosim, export
-from systolith.cosim import faster
+from systolith.cosim.build import faster_form
 from systolith.device import Memory
 from systolith.options import Options
 from systolith.report.folder import check_staged, replacing, writing
@@ -106,7 +106,7 @@ def make_system(
             **dict.fromkeys(bitstream.Built.__annotations__),
         }
         if simulate:
-            design = faster.rewrite(verilog) if not own and faster.can_rewrite(verilog) else verilog
+            design = verilog if own else faster_form(verilog) or verilog
             simulated, console = simulation.simulate(
                 cosim.find_tool("verilator"),
                 system,

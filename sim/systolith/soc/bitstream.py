@@ -55,7 +55,7 @@ def build(system: System, sources: Mapping[str, bytes], seed: int) -> Path:
         cache.announce("Placing and routing, which can take more than an hour")
         try:
             nextpnr.run(folder, options, clock=system.clock_mhz, seed=seed)
-        except nextpnr.NoRoomError as error:
+        except tools.NoRoomError as error:
             raise InputError(f"the system does not fit the {system.device}: {error}") from None
         packing = ["--compress", "system.config", "--bit", BITSTREAM]
         tools.run("ecppack", packing, folder / "ecppack.log")

@@ -18,7 +18,7 @@ CAPACITY = {
 }
 REST = Area(luts=8_700, dsps=4, block_rams=29)
 """The CPU with its ROM and RAM, LiteDRAM for DDR3, and the buses."""
-ROUTABLE = 0.55
+ROUTABLE = 0.58
 """The share of the LUTs that a system may take. nextpnr adds some as it packs them, and slows
 down steeply as the chip fills."""
 

@@ -16,11 +16,11 @@ from systolith_hw.config import (
 from systolith_hw.drain.totals import destination_layout
 from systolith_hw.instructions import TABLE_ENTRIES, VECTOR_REGISTERS
 
-_FIXED_LUTS = 16_500
+_FIXED_LUTS = 18_400
 _LUTS_PER_BANK_BYTE = 170
-_LUTS_PER_LANE = 2_140
+_LUTS_PER_LANE = 2_220
 _LUTS_PER_PAIR = 40
-_LUTS_PER_VECTOR_LANE = 2_800
+_LUTS_PER_VECTOR_LANE = 2_880
 _LUTS_PER_BEAT_PART = 40
 """Of the adapters of a narrow bus, for which Yosys counts 84 LUTs at 64 bits and 159 at 32."""
 _DSPS_PER_REQUANTIZER = 4
@@ -101,8 +101,8 @@ def memories(config: Config) -> list[Ram]:
         Ram(1, 1, 2 * sums - 1),
         Ram(1, 8 * lanes * (config.window_rows - 1), config.line_pixels),
         Ram(lanes, 32, TABLE_BYTES // 4),
-        Ram(1, 32 * lanes, 2 * config.block_pixels),
-        Ram(1, 32 * lanes + destination_layout(config).size, 2 * config.block_pixels),
+        Ram(2, 32 * lanes, 2 * config.block_pixels),
+        Ram(1, destination_layout(config).size, 2 * config.block_pixels),
         Ram(1, beat, FETCH_WORDS - 1),
         Ram(1, burst_bits, OPEN_BURSTS - 1),
         Ram(config.vector_lanes, 32, VECTOR_REGISTERS * STRIP_VECTORS, readers=3),

@@ -98,7 +98,7 @@ def _route(result: Synthesis, folder: Path) -> None:
             clock=result["clock_mhz"],
             seed=result["seed"],
         )
-    except nextpnr.NoRoomError as error:
+    except tools.NoRoomError as error:
         result["fits"], result["why_not"] = False, str(error)
     else:
         result["resources"], result["fmax_mhz"], result["critical_path"] = routed

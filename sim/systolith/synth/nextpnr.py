@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from systolith.cosim.cache import announce
 from systolith.errors import ToolError
-from systolith.synth import floorplan, tools
+from systolith.synth import tools
+from systolith.synth.tools import NoRoomError
 
 DEVICE = "LFE5U-85F"
 PACKAGE = "CABGA381"
 CAPACITY = {"luts": 83_640, "flip_flops": 83_640, "block_rams": 208, "dsps": 156}
-SPEED_GRADES = (6, 7, 8)
+SPEED_GRADES = {6: 1.0, 7: 1.13, 8: 1.3}
+"""About how fast each is, beside the slowest."""
 NETLIST = "netlist.json"
 WRITE_NETLIST = ("rename -wire", "blackbox =A:whitebox", f"write_json {NETLIST}")
 """For Yosys. Cells get the names of the wires that they drive, so a critical path can be read."""
@@ -43,25 +46,33 @@ class Routed(NamedTuple):
     critical_path: CriticalPath
 
 
-class NoRoomError(Exception):
-    """nextpnr could not place or route the design."""
-
-
 def place_and_route(folder: Path, *, speed_grade: int, clock: float, seed: int) -> Routed:
-    """On `DEVICE`, with its pins wherever they suit."""
+    """The wrapped design, on `DEVICE`."""
     options = ["--85k", "--package", PACKAGE, "--speed", str(speed_grade)]
+    try:
+        from systolith.synth import placement
+    except ImportError as error:
+        announce(f"{error}, so nextpnr places the design, less well. The `synth` extra has it")
+    else:
+        _run(folder, [*options, "--pack-only", "--write", NETLIST], clock, seed)
+        placement.place(folder / NETLIST, clock=clock / SPEED_GRADES[speed_grade], seed=seed)
+        options += ["--no-pack", "--no-place"]
     return read_report(run(folder, options, clock=clock, seed=seed))
 
 
 def run(folder: Path, options: Sequence[str], *, clock: float, seed: int) -> dict[str, Any]:
     """Reads `NETLIST` in `folder`, and gives the report. A design that misses `clock` is routed."""
-    floorplan.pin_multipliers(folder / NETLIST)
-    log, report = folder / "nextpnr.log", folder / "nextpnr.json"
+    report = folder / "nextpnr.json"
+    _run(folder, [*options, "--report", report.name], clock, seed)
+    return dict(json.loads(report.read_bytes()))
+
+
+def _run(folder: Path, options: Sequence[str], clock: float, seed: int) -> None:
+    log = folder / "nextpnr.log"
     arguments = [
         *options,
         *("--freq", str(clock), "--timing-allow-fail", "--seed", str(seed)),
-        *("--placer-heap-timingweight", "25"),
-        *("--json", NETLIST, "--report", report.name),
+        *("--placer-heap-timingweight", "25", "--json", NETLIST),
     ]
     try:
         tools.run("nextpnr-ecp5", arguments, log)
@@ -69,7 +80,6 @@ def run(folder: Path, options: Sequence[str], *, clock: float, seed: int) -> dic
         if log.exists() and (found := _NO_ROOM.search(log.read_text(errors="replace"))):
             raise NoRoomError(found[1]) from None
         raise
-    return dict(json.loads(report.read_bytes()))
 
 
 def used_resources(report: dict[str, Any]) -> dict[str, int]:

@@ -14,6 +14,10 @@ from systolith.errors import ToolError
 _OLDEST_YOSYS = (0, 69)
 
 
+class NoRoomError(Exception):
+    """The design cannot be placed or routed."""
+
+
 def find(program: str) -> list[str]:
     """The command that starts `program`."""
     if (native := shutil.which(program)) and (program != "yosys" or _is_recent(native)):

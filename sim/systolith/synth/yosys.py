@@ -10,16 +10,6 @@ from systolith.synth import tools
 
 TITLES = {"luts": "LUTs", "flip_flops": "flip-flops", "block_rams": "block RAMs", "dsps": "DSPs"}
 
-_EARLY_FLIP_FLOP = """\
-module EARLY_FF(input CLK, LSR, CE, DI, output Q);
-  parameter GSR = "", CEMUX = "", CLKMUX = "", LSRMUX = "", SRMODE = "", REGSET = "";
-  specify
-    $setup(CE, posedge CLK, 4000);
-    $setup(LSR, posedge CLK, 4000);
-  endspecify
-endmodule
-"""
-
 
 class Family(NamedTuple):
     name: str
@@ -28,19 +18,35 @@ class Family(NamedTuple):
     """For each resource, how much of it each type of cell takes."""
 
 
+_ARITHMETIC = " ".join(
+    f"systolith_{name}"
+    for name in ("accumulator", "combiner", "factors", "finisher", "product", "reducer", "scaler")
+)
+"""Modules whose paths are deep but stay in one place. Each is mapped by itself, and only once."""
+_FLIP_FLOPS = " ".join(f"-cell $_{x}_ 01" for x in ("DFF_P", "DFFE_P?", "SDFF_PP?", "SDFFE_PP??"))
+# A wire between LUTs takes about 1,000 ps, not Yosys's 300. Wider LUTs crowd the routing.
+_MAP_LUTS = "abc9 -W 1000 -maxlut 4"
+
 ECP5 = Family(
     "ecp5",
     (
+        f"setattr -mod -set keep_hierarchy 1 {_ARITHMETIC}",
         # No result depends on a read of a word in the cycle of its write, so block RAMs need no
         # logic to settle such a collision.
-        "synth_ecp5 -no-rw-check -run :map_luts",
-        # ABC does not see that an enable or a reset fans out to many registers. While it maps,
-        # a stand-in for the flip-flop asks for those 4,000 ps earlier.
-        f"read_verilog -lib -specify <<END\n{_EARLY_FLIP_FLOP}END",
-        "chtype -map TRELLIS_FF EARLY_FF",
-        # A wire between LUTs takes about 1,000 ps, not Yosys's 300. Wider LUTs crowd the routing.
-        "abc9 -W 1000 -maxlut 4",
-        "chtype -map EARLY_FF TRELLIS_FF",
+        "synth_ecp5 -no-rw-check -run :map_ffs",
+        # The eight flip-flops of a tile share their reset, and each two their enable. One that few
+        # use would leave the others empty, so it becomes logic.
+        f"dfflegalize {_FLIP_FLOPS} -minsrst 16",
+        "opt_dff -nosdff",
+        f"dfflegalize {_FLIP_FLOPS} -mince 4",
+        "synth_ecp5 -run map_ffs:map_luts",
+        f"design -save whole; delete A:top; {_MAP_LUTS}; design -stash arithmetic",
+        f"design -load whole; blackbox {_ARITHMETIC}",
+        # To save LUTs, ABC lets every path grow as deep as the deepest. The units' handshakes also
+        # cross the chip, so `-t` keeps each path of the rest as shallow as it can be.
+        f'{_MAP_LUTS} -script "+&scorr;&sweep;&dc2;&dch,-f,-r;&if,-W,1000,-t;&mfs"',
+        f"design -copy-from arithmetic {_ARITHMETIC}",
+        "setattr -mod -unset keep_hierarchy; flatten",
         "synth_ecp5 -run map_cells:check",
     ),
     {

@@ -1,14 +1,12 @@
 import json
 import re
-from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from systolith import cosim, synth
 from systolith.regress.configs import DEFAULT, SMALL
-from systolith.synth import floorplan, nextpnr, tools, wrapper, yosys
+from systolith.synth import nextpnr, tools, wrapper, yosys
 from tests.sim.graph_files import contents
 
 # Each tool takes minutes over the accelerator, so the flow is tested on something less.
@@ -57,29 +55,6 @@ def test_cells_are_weighed():
     cells = {"LUT4": 5, "CCU2C": 3, "TRELLIS_DPR16X4": 2, "DP16KD": 1}
     assert list(yosys.resources(yosys.ECP5, cells).values()) == [23, 0, 1, 0]
     assert yosys.resources(yosys.XILINX, {"RAMB36E1": 2, "RAMB18E1": 3})["block_rams"] == 4
-
-
-@pytest.mark.parametrize(
-    ("rows", "lanes", "pinned"), [(16, 8, True), (10, 12, True), (8, 4, False)]
-)
-def test_a_crowded_chip_gets_a_stripe_for_each_lane(tmp_path, rows, lanes, pinned):
-    names = [
-        [rf"$flatten\array.\pair_{row}_{lane}.$mul" for row in range(1, rows)]
-        + [rf"$flatten\path.\lane_{lane}.$mul${n}" for n in range(4)]
-        for lane in range(lanes)
-    ]
-    cells = {name: {"type": "MULT18X18D", "attributes": {}} for name in sorted(chain(*names))}
-    netlist = tmp_path / "netlist.json"
-    netlist.write_text(json.dumps({"modules": {"top": {"cells": cells}}}))
-    floorplan.pin_multipliers(netlist)
-    cells = json.loads(netlist.read_text())["modules"]["top"]["cells"]
-    sites = {name: cell["attributes"].get("BEL") for name, cell in cells.items()}
-    assert len(set(sites.values()) - {None}) == pinned * len(cells)
-    if pinned:
-        places = [[re.findall(r"\d+", sites[name])[:2] for name in lane] for lane in names]
-        x, y = np.array(places, int).transpose(2, 0, 1)
-        assert (x.max(axis=1)[:-1] <= x.min(axis=1)[1:]).all()
-        assert (np.diff(y) >= 0).all()
 
 
 def test_bad_usage_and_missing_tools(cli, monkeypatch):

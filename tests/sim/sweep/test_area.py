@@ -36,7 +36,7 @@ def test_the_list_has_every_memory_that_could_be_a_block_ram(monkeypatch):
 
 
 def test_block_rams_are_those_that_yosys_counted():
-    assert estimate_area(Config()).block_rams == 199
+    assert estimate_area(Config()).block_rams == 200
 
 
 @pytest.mark.slow

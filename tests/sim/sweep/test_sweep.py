@@ -153,7 +153,7 @@ def test_a_hostile_name_stays_text(cli):
 
 
 def test_the_area_is_what_yosys_counted():
-    assert estimate_area(PRESETS["16x16"])[:2] == (pytest.approx(63_882, rel=0.02), 152)
+    assert estimate_area(PRESETS["16x16"])[:2] == (pytest.approx(67_081, rel=0.02), 152)
 
 
 def test_the_graph_may_be_on_hugging_face(cli, monkeypatch):

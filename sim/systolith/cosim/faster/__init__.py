@@ -1,35 +1,27 @@
-"""Rewrites of the generated Verilog into forms for which Verilator writes faster C++.
+"""Compiles the generated Verilog into a form for which Verilator writes far faster C++.
 
-They keep what every register does, but not the wires between them, so they are not for waves.
-Their patterns know the generated text, and leave all other text alone.
+The result has the same ports, and does the same at them in every cycle. Inside, it is one process,
+which skips each part of the design while nothing that the part reads has changed. It has none of
+the original's wires, so it is not for waves. Nothing here knows the accelerator: an edit of the
+hardware, or a mutant, goes through like any other text.
 """
 
-import re
+from systolith.cosim.faster.process import Process
+from systolith.cosim.faster.syntax import UnsupportedError, parse
 
-from systolith.cosim.faster.enables import move_logic_under_enables
-from systolith.cosim.faster.gates import gate_clocks, write_rams_in_place
-from systolith.cosim.faster.loops import roll_instances_into_loops
-
-REWRITES = (roll_instances_into_loops, move_logic_under_enables, gate_clocks, write_rams_in_place)
-_PLAIN_CLOCK = re.compile(
-    r"always @\(posedge clk\)|\.clk\(clk\)|^  (?:input|wire) clk;|^module [^;]*;", re.MULTILINE
-)
+__all__ = ["UnsupportedError", "rewrite", "use_both_edges"]
 
 
-def can_rewrite(verilog: str) -> bool:
-    """Whether every register takes the rising edge of the one clock, as in the generated design."""
-    return not re.search(r"\b(?:clk|(?:pos|neg)?edge)\b", _PLAIN_CLOCK.sub("", verilog))
-
-
-def rewrite(verilog: str) -> str:
-    """The same design, for Verilator."""
-    for step in REWRITES:
-        verilog = step(verilog)
-    return verilog
+def rewrite(verilog: str, top: str = "systolith") -> str:
+    """Raises `UnsupportedError` unless the text has only the forms that generated Verilog has."""
+    modules = parse(verilog)
+    if top not in modules:
+        raise UnsupportedError(f"no module {top}")
+    return Process(modules, top).verilog()
 
 
 def use_both_edges(verilog: str) -> str:
-    """Nothing happens at a falling edge, yet Verilator takes a tenth of a cycle's time to see that.
+    """Nothing happens at a falling edge, yet Verilator takes time to see that.
 
     If the design and the testbench both act on each edge, one evaluation makes a whole cycle.
     """
