@@ -24,7 +24,7 @@ RELEASE = "4c8a59a"
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("hw", "model", "sim")
 LONG, SHORT = "1,52,52,128", "1,8,8,16"
-REPEATS = 8
+REPEATS = 5
 
 
 class Tree:
@@ -83,11 +83,15 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit", nargs="?", default=RELEASE)
     commit = parser.parse_args(arguments).commit
+    archive = subprocess.run(
+        ["git", "-C", ROOT, "archive", commit, *PACKAGES], stdout=subprocess.PIPE
+    )
+    if archive.returncode:
+        raise SystemExit(f"This needs a git clone that has the commit {commit}.")
     systolith.setup()
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, *PACKAGES])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         trees = Tree(folder, folder / "then"), Tree(ROOT, folder / "now")
         print_table(("", f"At {commit}", "Now", "Ratio"), rows(*trees))
 

@@ -42,7 +42,8 @@ class SkidBuffer(Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        entering, leaving, full = self.entering, self.leaving, Signal()
+        entering, leaving = self.entering, self.leaving
+        full = Signal()
         with m.If(~full):
             held = staged(m, "held", entering.payload)
         m.d.sync += full.eq(leaving.valid & ~leaving.ready)

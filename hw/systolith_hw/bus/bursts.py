@@ -129,7 +129,8 @@ class BurstSplitter(Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        run, burst = self.runs.payload, unreset(BURST)
+        run = self.runs.payload
+        burst = unreset(BURST)
         holding = Signal()
         bank = Signal()
         final = Signal()

@@ -59,7 +59,8 @@ class Writer(Component):
         m.submodules.open_bursts = open_bursts = SyncFIFO(width=1, depth=OPEN_BURSTS)
 
         burst = unreset(BURST)
-        is_store, is_record = Signal(), Signal()
+        is_store = Signal()
+        is_record = Signal()
         active = named(m, "active", is_store | is_record)
         index = Signal.like(burst.more_beats)
         last = Signal()

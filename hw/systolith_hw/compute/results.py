@@ -59,7 +59,8 @@ class ResultQueue(Component):
         m.submodules.widths = widths = SyncFIFOBuffered(width=1, depth=2 * depth)
 
         # Whether the next int8 pixel enters, and leaves, by the high queue.
-        enters_high, leaves_high = Signal(), Signal()
+        enters_high = Signal()
+        leaves_high = Signal()
         lower, upper = (finished.sums.as_value().word_select(half, bits) for half in (0, 1))
         int8 = named(m, "int8", widths.r_data)
         m.d.comb += [

@@ -63,7 +63,8 @@ class TileWalker(Component):
         tile_x = unreset(COORDINATE)
         tap_x = unreset(COORDINATE)
         tap_y = unreset(COORDINATE)
-        first, opens = Signal(), Signal()
+        first = Signal()
+        opens = Signal()
         preparing = Signal(2)
 
         def limited(value: Any, most: int) -> Any:

@@ -112,7 +112,8 @@ class Sequencer(Component):
         no_room = blocked(Unit.LOAD) | blocked(Unit.VECTOR)
         no_room |= self.program.valid & ~self.program.ready
 
-        exhausted, malformed = Signal(), Signal()
+        exhausted = Signal()
+        malformed = Signal()
         truncated, unknown = exhausted & unfinished, holding & (target == 0)
         status, compute = self.status, queues[Unit.COMPUTE]
         m.d.sync += [

@@ -104,9 +104,11 @@ class Totals(Component):
         """
         words, layout = self._config.int32_lanes, destination_layout(self._config)
         m.submodules.places = places = SyncFIFOBuffered(width=layout.size, depth=depth)
-        oldest, upcoming = unreset(layout), data.View(layout, places.r_data)
+        upcoming = data.View(layout, places.r_data)
+        oldest = unreset(layout)
         part = unreset(range(max(2, self._config.lanes // words)))
-        holding, last_part = Signal(), Signal()
+        holding = Signal()
+        last_part = Signal()
         m.d.comb += [
             places.w_data.eq(self.destination),
             places.w_en.eq(self.summing & self.term.closes),

@@ -64,10 +64,13 @@ class Fetcher(Component):
         entry = Signal(range(TABLE_ENTRIES))
         part = Signal(part_shape(config))
         last_load, last_store = Signal.like(part), Signal.like(part)
-        active, stores, issuing = Signal(), Signal(), Signal()
+        active = Signal()
+        stores = Signal()
+        issuing = Signal()
         # What the slot has yet to read. Other units wait on `reads`, so it is a register.
         pending: Any = Signal(data.StructLayout(dict.fromkeys(("table", "scalar", "loads"), 1)))
-        following, reads = named(m, "following", pending), Signal()
+        following = named(m, "following", pending)
+        reads = Signal()
         table, scalar, loads = pending.table, pending["scalar"], pending.loads
         m.d.sync += pending.eq(following), reads.eq(following.as_value().any())
 

@@ -70,22 +70,22 @@ class Lanes(Component):
         m = Module()
         config, loan, offered = self._config, self.loan, self.beats.payload
         controls: Any = CONTROLS.create(path=("controls",))
-        advance = controls.advance
+        advance, fields = controls.advance, self.operations.fields
 
-        # The front: a stage that waits for the instruction, then those of the lanes. An empty
-        # stage holds a beat without flags, as padding does.
+        # The front begins with a stage in which a beat waits for its instruction. An empty stage
+        # holds a beat without flags, as padding does.
         stages = range(timing.VECTOR_OPERANDS + 1)
         present = Signal(1 + len(stages))
         waiting: Any = Signal(beat_layout(config))
         beats: list[Any] = [Signal(beat_layout(config), name=f"beat_{n}") for n in stages]
-        fields, operations = self.operations.fields, list[Any]()
         with m.If(advance):
             m.d.sync += present.eq(Cat(self.beats.valid, present))
-            m.d.sync += waiting.eq(Mux(self.beats.valid, offered.beat, 0))
+            m.d.sync += waiting.eq(Mux(self.beats.valid, offered.beat, 0)), beats[0].eq(waiting)
             bytes_ = staged(m, "bytes", staged(m, "waiting_bytes", offered.data))
-            for stage, beat in zip(stages, [waiting, *beats], strict=False):
-                m.d.sync += beats[stage].eq(beat)
-                operations.append(staged(m, f"operation_{stage}", [fields, *operations][-1]))
+            operations = [staged(m, "operation_0", fields)]
+            for stage in stages[1:]:
+                m.d.sync += beats[stage].eq(beats[stage - 1])
+                operations.append(staged(m, f"operation_{stage}", operations[-1]))
             for name, address in zip("abc", controls.addresses, strict=True):
                 m.d.sync += address.eq(waiting.slot.registers + fields[name][:3])
         m.d.sync += self.working.eq(present[-1] & (advance | controls.dividing))
@@ -167,7 +167,9 @@ class Lanes(Component):
     def _stall(self, m: Module, controls: Any, beats: list[Any], operations: list[Any]) -> None:
         """Holds the front until its last beat can go on. What that needs is known a stage ahead."""
         results, beat, multiply = self.results, beats[-2], operations[-2].multiply
-        borrows, ends_row, halted = Signal(), Signal(), Signal()
+        borrows = Signal()
+        ends_row = Signal()
+        halted = Signal()
         steps = Signal(range(timing.DIVIDE_STEPS))
         with m.If(controls.advance):
             m.d.sync += [

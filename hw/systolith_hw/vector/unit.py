@@ -67,7 +67,8 @@ class VectorUnit(Component):
         connect(m, lanes.results, writer.results)
         connect(m, writer.bank, flipped(self.results))
 
-        offered, started = control.commands.valid, Signal()
+        offered = control.commands.valid
+        started = Signal()
         complete = staged(m, "complete", ring.level >= command.instructions)
         start = named(m, "start", offered & complete & ~started)
         meaningless = (command.output > max(Element)) | (command.reduce > max(Reduce))

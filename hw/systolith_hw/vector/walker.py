@@ -76,7 +76,10 @@ class Walker(Component):
         upcoming = Signal.like(number)
         registers = Signal.like(slot.registers)
         index = Signal.like(slot.instruction)
-        last, first, first_strip, starting = Signal(), Signal(), Signal(), Signal()
+        last = Signal()
+        first = Signal()
+        first_strip = Signal()
+        starting = Signal()
 
         taken = named(m, "taken", self.requests.valid & self.requests.ready)
         strip_ends = named(m, "strip_ends", registers == REGISTER_WORDS - VECTOR_REGISTERS)

@@ -97,7 +97,9 @@ class Writer(Component):
         mask = Signal.like(bank.request.mask, reset_less=True)
         bytes_ = Signal.like(beat.data, reset_less=True)
         row_address = Signal.like(address)
-        storing, reducing, running = Signal(), Signal(), Signal()
+        storing = Signal()
+        reducing = Signal()
+        running = Signal()
         m.d.comb += bank.request.eq(Cat(address, mask, bytes_))
         with m.If(free):
             m.d.sync += bank.valid.eq(0), bank.reduction.eq(rows.r_rdy)

@@ -24,13 +24,16 @@ if TYPE_CHECKING:
 TESTBENCH = Path(__file__).parent / "testbench"
 TESTBENCH_VERILOG = ("testbench.v", "memory.v", "monitor.v", "stalls.v", "events.v", "writes.v")
 
-VERILATOR_FLAGS = (
-    *("--cc", "--exe", "--top-module", "testbench", "--prefix", "Vtop", "-o", "simulator"),
-    *("-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing"),
+COMMON_FLAGS = (
+    *("--cc", "--exe", "-o", "simulator", "--no-timing", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
+    *("-O3", "--x-assign", "fast", "--x-initial", "fast"),
     "-fno-reorder",  # It takes seconds over one long process, and gains nothing.
-    *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
 )
+"""For Verilator, whatever is around the design."""
+VERILATOR_FLAGS = (*COMMON_FLAGS, "--top-module", "testbench", "--prefix", "Vtop")
 COMPILER_FLAGS = ("-O2", "-ftree-vectorize")
+_WAVES_FLAG = "-O1"
+"""A build for waves is large, and is wanted soon."""
 
 _HARDWARE = "systolith_hw"
 _ELABORATE = """
@@ -115,6 +118,7 @@ def verilate(
         )
     sources = source_texts(verilog, [TESTBENCH / "image.cpp", TESTBENCH / "writes.cpp", *harness])
     optimization, target = _native_flags(tool)
+    optimization += [_WAVES_FLAG] * ("--trace-fst" in flags)
     flags = [*VERILATOR_FLAGS, *flags]
     if tool.prefix:
         libraries = tool.prefix / "lib"

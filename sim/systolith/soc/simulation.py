@@ -12,6 +12,7 @@ import numpy as np
 
 from systolith import driver
 from systolith.cosim import cache, process
+from systolith.cosim.build import COMMON_FLAGS
 from systolith.cosim.toolchain import Tool
 from systolith.errors import HardwareError
 from systolith.runs.workload import Workload
@@ -23,10 +24,8 @@ CONSOLE = "console.log"
 
 _DRIVER = Path(__file__).parent / "c" / "simulator.cpp"
 _FLAGS = (
-    *("--cc", "--exe", "--build", "--top-module", "system", "--Mdir", ".", "-o", "simulator"),
-    *("-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing"),
-    *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-Wno-BLKANDNBLK", "--timescale", "1ns/1ps"),
-    *("-MAKEFLAGS", "OPT_FAST=-O2"),
+    *(*COMMON_FLAGS, "--build", "--top-module", "system", "--Mdir", "."),
+    *("-Wno-BLKANDNBLK", "--timescale", "1ns/1ps", "-MAKEFLAGS", "OPT_FAST=-O2"),
 )
 _ENDING = re.compile(
     r"^Cycles: (\d+) to load, (\d+) to run, (\d+) of them on the accelerator\n"

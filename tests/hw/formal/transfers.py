@@ -167,8 +167,8 @@ def writer():
     p.prove(unit.failed == p.past(bus.bvalid & bus.bresp[1]))
     p.prove(p.past(bus.bvalid & ~bus.bresp[1]), when=unit.store.done)
 
-    burst, line = data.View(BURST, p["burst"]), p["beat_line"]
-    under_way = sum(line[bit] for bit in range(0, len(line), len(p["beat"].as_value())))
+    burst, under_way = data.View(BURST, p["burst"]), sum(p["issues"])
+    p.lemma(~(p["is_store"] & p["is_record"]))
     p.lemma(p["open_bursts"].level == unanswered + bus.awvalid)
     p.never_overflows(p["beats"], promised=under_way)
     p.lemma(owed == p["room_level"] + Mux(p["active"], burst.more_beats + 1 - p["index"], 0))
@@ -180,5 +180,5 @@ def writer():
         bus.wlast & bus.wready & p.past(bus.wvalid & ~bus.wready),
     )
     p.cover(p["room_level"] == WRITE_QUEUE_BEATS)
-    p.bug(p["active"].eq(1), when=p["issuing"])
+    p.bug(p["is_store"].eq(1), when=p["issuing"])
     return p

@@ -109,7 +109,7 @@ def test_the_copies_of_an_expression_are_mutated_together():
 
 
 def test_an_explanation_can_name_one_expression_of_a_line():
-    entry = {"file": "buffers/activations.py", "code": "granted =", "change": ["& becomes |"]}
+    entry = {"file": "buffers/activations.py", "code": "asking =", "change": ["& becomes |"]}
     mutants = [x for x in possible(netlist(SMALL)) if mutation.explains(entry, x)]
-    entry["expression"] = "(store__valid & store__ready) &"
+    entry["expression"] = "store__valid &"
     assert len(mutants) > sum(mutation.explains(entry, mutant) for mutant in mutants) == 2
