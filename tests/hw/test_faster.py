@@ -150,16 +150,18 @@ class Medley(Component):
 
 
 class Chain(Component):
-    """Enough instances to become a loop, in a chain."""
+    """Enough instances to become a loop, in a chain. All also take a value from the first."""
 
     def __init__(self):
         super().__init__(value=In(40), step=In(3), result=Out(40))
 
     def elaborate(self, platform):
         m, value = Module(), self.value
-        for index in range(11):
-            m.submodules[f"link_{index}"] = link = Link()
-            m.d.comb += link.value.eq(value if index != 6 else ~value), link.step.eq(self.step)
+        links = [Link() for _ in range(11)]
+        for index, link in enumerate(links):
+            m.submodules[f"link_{index}"] = link
+            m.d.comb += link.value.eq(value if index != 6 else ~value)
+            m.d.comb += link.step.eq(self.step ^ links[0].result)
             value = link.result
         m.d.comb += self.result.eq(value)
         return m

@@ -29,11 +29,11 @@ class Block:
 
 
 def divide(top: Instance, modules: Mapping[str, Module]) -> list[Block]:
-    """A block for each instance, but one loop for all the instances of a module that has many."""
+    """A few blocks for each instance with its RAMs, but one loop for a module that has many."""
     instances = list(top.everything())
     kinds = defaultdict[str, list[Instance]](list)
     for instance in sorted(instances, key=_place):
-        if not instance.children and not _has_memory(instance):
+        if not instance.children and not _is_ram(instance):
             kinds[instance.kind].append(instance)
     groups = [group for group in kinds.values() if len(group) >= LEAST_INSTANCES]
     for group in groups:
@@ -42,8 +42,8 @@ def divide(top: Instance, modules: Mapping[str, Module]) -> list[Block]:
     blocks = [_loop(group, modules) for group in groups]
     updates: dict[Instance, list[Update]] = {}
     for instance in instances:
-        if instance.index is None and (instance is top or not _has_memory(instance)):
-            parts = [instance, *filter(_has_memory, instance.children)]
+        if instance.index is None and (instance is top or not _is_ram(instance)):
+            parts = [instance, *filter(_is_ram, instance.children)]
             updates[instance] = [update for part in parts for update in part.updates()]
     owners = {x.target: block.name for block in blocks for x in block.updates}
     owners |= {x.target: instance.path for instance in updates for x in updates[instance]}
@@ -79,8 +79,8 @@ def _place(instance: Instance) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", instance.path)]
 
 
-def _has_memory(instance: Instance) -> bool:
-    return any(signal.depth for signal in instance.module.signals.values())
+def _is_ram(instance: Instance) -> bool:
+    return not instance.children and any(x.depth for x in instance.module.signals.values())
 
 
 def _padded(group: Sequence[Instance]) -> int:
@@ -100,18 +100,18 @@ def _loop(group: Sequence[Instance], modules: Mapping[str, Module]) -> Block:
     """Its body has no branches, so that the C++ compiler can vectorize it."""
     first, netlist = group[0], group[0].netlist
     block = Block(first.path, [], _padded(group))
+    own = {variable for pieces in first.variables.values() for variable in pieces.values()}
 
     def inputs(port: str) -> Bits:
         values, bits = [instance.inputs(port) for instance in group], tuple[int, ...]()
         for low in range(0, len(values[0]), _LANE_BITS):
             pieces = [value[low : low + _LANE_BITS] for value in values]
-            if len(set(pieces)) == 1:
+            if len(set(pieces)) == 1 and own.isdisjoint(netlist.sources(pieces[0])):
                 bits += pieces[0]
             else:
                 array = netlist.variable(port, len(pieces[0]), 0, _padded(group))
-                block.before.append(
-                    Block(f"{first.path}.{port}", [*_gather(netlist, array, pieces)])
-                )
+                copies = [*_gather(netlist, array, pieces)]
+                block.before.append(Block(f"{first.path}.{port}", copies))
                 bits += netlist.load(array, INDEX)
         return bits
 

@@ -16,12 +16,12 @@ _GROUP = 16
 
 
 class Process:
-    """At each edge of the clock it does this::
+    """At each edge of the clock, it:
 
-    compare the inputs with their copies, and wake the blocks that read a change
-    run each block that is awake, and wake for the next cycle those that read a change
-    make the writes that were held back
-    update the outputs that depend on a change
+    1. compares the inputs with their copies, and wakes the blocks that read a change;
+    2. runs each block that is awake, and wakes for the next cycle those that read a change;
+    3. makes the writes that were held back;
+    4. updates the outputs that depend on a change.
     """
 
     def __init__(self, modules: Mapping[str, Module], top: str) -> None:
@@ -80,13 +80,10 @@ class Process:
         cycle += self._grouped("awake", {block: self._run(block) for block in self._blocks})
         cycle += self._grouped("awake", {block: self._commit(block) for block in self._blocks})
         statements.end_cycle()
-        start = statements.scoped([x for one in self._variables() for x in self._first_values(one)])
-        cycle += self._grouped(
-            "woken", {x: statements.copies(x.updates, "<=") for x in self._outputs}
-        )
-        start += statements.scoped(
-            [line for x in self._outputs for line in statements.copies(x.updates)]
-        )
+        outputs = {block: statements.copies(block.updates, "<=") for block in self._outputs}
+        cycle += self._grouped("woken", outputs)
+        start = [line for variable in self._variables() for line in self._first_values(variable)]
+        start += [line for block in self._outputs for line in statements.copies(block.updates)]
 
         lines: list[Line] = [
             f"module {self._top.kind}({', '.join([*module.inputs, *module.outputs])});",
@@ -97,7 +94,7 @@ class Process:
             *module.settings.values(),
             *(f"reg [63:0] awake_{word}, woken_{word} = ~64'h0;" for word in flags),
             *(line for variable in self._variables() for line in self._declarations(variable)),
-            *("initial begin", *start, "end"),
+            *("initial begin", *statements.scoped(start), "end"),
             *("always @(posedge clk) begin", *cycle, "end"),
             "endmodule\n",
         ]
@@ -110,11 +107,8 @@ class Process:
         for _, (*group,) in groupby(needed, key=lambda block: self._numbers[block] // _GROUP):
             lines = [line for x in group for line in self._guarded(flags, x, blocks[x])]
             if len(group) > 1:
-                lines = [
-                    f"if ({any_set(flags, [self._numbers[x] for x in group])}) begin",
-                    *lines,
-                    "end",
-                ]
+                test = any_set(flags, [self._numbers[block] for block in group])
+                lines = [f"if ({test}) begin", *lines, "end"]
             result += self._statements.scoped(lines)
         return result
 
