@@ -187,7 +187,7 @@ def verilog_of(top):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, *(pytest.param(x, marks=pytest.mark.slow) for x in range(3, 20))]
+    "seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in range(1, 20))]
 )
 def test_random_logic_gives_the_same(seed, tmp_path):
     check(tmp_path, verilog_of(Medley(seed)), "unit")
