@@ -1,5 +1,6 @@
 """The estimate against the RTL, in the default configuration."""
 
+import re
 from dataclasses import astuple
 
 import numpy as np
@@ -72,5 +73,8 @@ def test_the_benchmark_prints_its_table(capsys):
 def test_the_shared_graphs_are_predicted(shared, capsys):
     benchmark.main(["--array", "16x16", "--only", "/", "--most-cycles", "1000000"])
     out = capsys.readouterr().out
-    assert "| 16x16 | dram | 0 |" not in out
-    assert "Outside" not in out
+    rows = re.findall(r"\| 16x16 \| (\w+) \| \d\d \| (\S+)% \|.*\| (\S+)% \|", out)
+    assert [memory for memory, *_ in rows] == ["sram", "dram"]
+    for memory, total, layer in rows:
+        # In a slow memory, two requests in the other order can move the end of a short layer.
+        assert float(total) <= 3 and float(layer) <= {"sram": 10, "dram": 12}[memory]

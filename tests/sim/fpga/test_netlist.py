@@ -65,9 +65,9 @@ def with_wrong_collisions(module):
 def test_no_result_depends_on_a_collision_or_on_what_a_memory_starts_with():
     design = cosim.generate_verilog(SMALL)
     spoiled = "endmodule".join(map(with_wrong_collisions, design.split("endmodule")))
-    assert spoiled.count(" ? ~") - design.count(" ? ~") > 2 * SMALL.bank_width
+    assert spoiled.count(" ? ~") - design.count(" ? ~") == design.count("<= words[") > 10
     spoiled, memories = re.subn(r"(\[\w+_index\]) = 0;", r"\1 = -1;", spoiled)
-    assert memories > 2 * SMALL.bank_width
+    assert memories == len(re.findall("^module systolith_(?:ram|register_file)_", design, re.M))
     rng = np.random.default_rng(0)
     with cosim.simulate(spoiled) as device:
         for number in range(100):

@@ -8,6 +8,8 @@ from systolith.driver.timing.estimate.machine import Machine
 from systolith_hw import timing
 from systolith_hw.isa import Drain, Output, Route, Table, Unit, table_bytes
 
+_RETURN = timing.RECORD_FETCH - timing.RECORD_REQUEST
+
 
 class DrainUnit:
     def __init__(self, machine: Machine) -> None:
@@ -28,9 +30,7 @@ class DrainUnit:
                 reads = cost.table_reads(
                     config, command.tile_channels * (command.table == Table.OWN)
                 )
-                request = yield from self._read(
-                    max(request - 1, quiet), position, reads, table=True
-                )
+                request = yield from self._table(max(request - 1, quiet), position, reads)
             for channels in _column_tiles(command):
                 blocks, small = _blocks(command), bool(command.small_records)
                 lines = cost.record_lines(config, channels, blocks, small=small)
@@ -39,7 +39,7 @@ class DrainUnit:
                     arrival = yield from machine.arrival(position)
                     self._offered.add(max(request, arrival) + timing.RECORD_FETCH)
                 else:
-                    self._offered.add((yield from self._read(request, position, lines)))
+                    self._offered.add((yield from self._records(request, position, lines)))
                 taken = yield from self._taken.when(len(self._offered.cycles) - 1)
                 request = taken + 1
             queue.taken.add(taken)
@@ -58,16 +58,26 @@ class DrainUnit:
             self._queue.done.add(flushed)
             mode_before = command.mode
 
-    def _read(self, request: float, end: int, reads: int, *, table: bool = False) -> Waiting[float]:
+    def _records(self, request: float, end: int, lines: int) -> Waiting[float]:
         """Reads the weight buffer up to the position `end`. Gives the cycle when all has come."""
         machine = self._machine
         asked = max(request + timing.RECORD_REQUEST, (yield from machine.arrival(end)))
-        if not table:
-            machine.fetches.append((asked, reads))
-        # A weight tile that has begun to load keeps the port, and a table lets others begin.
-        yield asked + reads * table
-        asked += machine.tile_reads.delay(asked, reads if table else 0.5)
-        return asked + reads + timing.RECORD_FETCH - timing.RECORD_REQUEST
+        machine.fetches.append((asked, lines))
+        yield asked
+        # A weight tile that has begun to load keeps the port.
+        return asked + machine.tile_reads.delay(asked, 0.5) + lines + _RETURN
+
+    def _table(self, request: float, end: int, reads: int) -> Waiting[float]:
+        """The same for a table, which lets a weight tile load between each two of its reads."""
+        machine = self._machine
+        asked = max(request + timing.RECORD_REQUEST, (yield from machine.arrival(end)))
+        cycle = asked + reads
+        while True:  # The tiles are known only as time goes on.
+            yield cycle
+            delay = min(machine.tile_reads.delay(asked, reads), reads * machine.config.lanes)
+            if asked + reads + delay < cycle + 1:
+                return asked + reads + delay + _RETURN
+            cycle = asked + reads + delay
 
     def _pixels(self, command: Drain, channels: int, cycle: float) -> Waiting[float]:
         """Gives the cycle after a column tile's last group of channels."""

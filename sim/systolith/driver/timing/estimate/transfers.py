@@ -9,6 +9,9 @@ from systolith_hw import timing
 from systolith_hw.config import WRITE_QUEUE_BEATS
 from systolith_hw.isa import Unit
 
+_HELD_BURSTS = 2
+"""One waits in the splitter, and one in the skid buffer after it."""
+
 
 def weights(machine: Machine) -> Process:
     queue, reader, bursts = machine.queues[Unit.WEIGHTS], machine.reader, 0
@@ -47,8 +50,9 @@ def store(machine: Machine) -> Process:
         for beats, bursts in traffic.packets:
             channel.send(Packet(due, beats, bursts, port))
         channel.packets[-1].done = queue.done
-        # It is taken with its last run, which has two bursts and a queue of beats before it.
-        ahead = last.beats + 2 * traffic.beats // traffic.bursts + WRITE_QUEUE_BEATS
+        # It is taken with its last run, which follows those, the writer's own and its queue.
+        ahead = (_HELD_BURSTS + 1) * traffic.beats // traffic.bursts
+        ahead += last.beats + WRITE_QUEUE_BEATS
         before = channel.beats.total + sum(packet.beats for packet in channel.packets) - ahead
         while channel.beats.total < before:
             yield channel.beats
@@ -56,7 +60,7 @@ def store(machine: Machine) -> Process:
 
 
 def _split(client: Client, bursts: int) -> Waiting[float]:
-    """When the splitter takes the run that follows these bursts. It holds one of them."""
-    while client.requested.total < bursts - 1:
+    """When the splitter takes the run that follows these bursts."""
+    while client.requested.total < bursts - _HELD_BURSTS:
         yield client.requested
-    return client.requested.when(bursts - 1) - 1
+    return client.requested.when(bursts - _HELD_BURSTS) - 1
