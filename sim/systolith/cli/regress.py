@@ -16,7 +16,7 @@ from systolith.options import Options, parse_cycles
 from systolith.regress import results
 from systolith.regress.cases import Target
 from systolith.regress.cases import replay as run_replay
-from systolith.regress.checks import DEFAULT_SEEDS
+from systolith.regress.checks import DEFAULT_SEEDS, TESTS
 from systolith.regress.configs import DEFAULT, NAMED
 from systolith.regress.regression import regress
 from systolith.regress.replays import read_replay
@@ -39,6 +39,13 @@ from systolith_model.errors import require
 )
 @click.option("--seed", metavar="S", type=click.IntRange(0), default=0, help="The first seed.")
 @click.option("--suite", type=click.Choice(list(SUITES)), multiple=True, help="[default: all]")
+@click.option(
+    "--test",
+    metavar="NAME",
+    type=click.Choice(list(TESTS)),
+    multiple=True,
+    help="A seeded test, such as streams.vector, in place of whole suites.",
+)
 @click.option("--backend", type=click.Choice(SIMULATORS), multiple=True, help="[default: both]")
 @click.option(
     "--config",
@@ -57,6 +64,7 @@ def command(
     seeds: int | None,
     seed: int,
     suite: tuple[str, ...],
+    test: tuple[str, ...],
     backend: tuple[str, ...],
     config: tuple[str, ...],
     array: tuple[str, ...],
@@ -88,6 +96,8 @@ def command(
     require(waves_cycles is None, "--waves-cycles needs --replay")
     if coverage and backend and "verilator" not in backend:
         raise InputError("only Verilator measures coverage")
+    require(not (suite and test), "give --suite or --test, not both")
+    suite = suite or tuple(name.partition(".")[0] for name in test)
     design = None
     if verilog:
         configs, suite = configs or [DEFAULT], suite or SEEDED
@@ -103,6 +113,7 @@ def command(
         simulators=simulators or SIMULATORS,
         coverage=whole if coverage is None else coverage,
         verilog=design,
+        tests=test,
     )
     suites = list(dict.fromkeys(suite or SUITES))
     report = regress(settings, suites, out, workers=jobs, scheduler=scheduler)

@@ -53,6 +53,8 @@ class Settings:
     """Whether the smallest configuration runs on a build that measures it."""
     verilog: Design | None = None
     """The user's own design of the one configuration."""
+    tests: tuple[str, ...] = ()
+    """If any, the seeded suites run only these."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,6 +43,15 @@ def test_the_seeded_suites_pass(cli, options):
     assert report["bins"]["wrap.counts"] == 0
 
 
+def test_single_tests_can_be_chosen(cli):
+    options = "--backend verilator --config small --seeds 5 --jobs 1 --out out"
+    assert cli("regress --test layers.random --test streams.vector", options).status == 0
+    names = [case.get("name").partition("[")[0] for case in results()[1].iter("testcase")]
+    assert names == 5 * ["layers.random"] + 2 * ["streams.vector"]
+    cli("regress --test streams.vectors").refused("--test", "streams.vector")
+    cli("regress --test layers.random --suite faults").refused("--suite or --test")
+
+
 @pytest.mark.slow
 def test_the_seeded_suites_pass_on_split_banks(cli):
     """As on 16x32, two depthwise lines do not fit one vector. No named design has such banks."""

@@ -60,5 +60,5 @@ def _cases(suite: str, settings: Settings, target: Target, *, long: bool) -> Ite
             count = 0
         elif not slow or long or target.config == smallest(settings):
             count = max(1, count)
-        if name.partition(".")[0] == suite:
+        if name.partition(".")[0] == suite and name in (settings.tests or TESTS):
             yield from (Case(name, settings.seed + number) for number in range(count))
