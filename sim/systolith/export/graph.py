@@ -36,16 +36,15 @@ class _Builder:
         self._pointers: dict[str, str] = {}
         self._functions: dict[tuple[str, str], str] = {}
         self._levels: dict[str, Levels] = {}
-        self._rounders: list[str] = []
+        self._rounders: list[Node] = []
         """The nodes whose C is not exact."""
-        self._inexact: set[str] = set()
-        """The tensors that come of those."""
 
     def build(self) -> Model:
         graph, model = self._graph, self._model
         self._place_tensors()
         statements = list(self._statements())
-        if nodes := self._rounders:
+        inexact = self._coming_of({node.output for node in self._rounders})
+        if nodes := [f"{node.name!r} ({node.operator.kind})" for node in self._rounders]:
             more = f" and {len(nodes) - 3:,} more" * (len(nodes) > 3)
             model.warnings.append(
                 "float arithmetic on the host may differ in its last bits from the golden "
@@ -54,9 +53,17 @@ class _Builder:
         return replace(
             model,
             inputs=[Port(name, graph.tensors[name]) for name in graph.inputs],
-            outputs=[Port(x, graph.tensors[x], x not in self._inexact) for x in graph.outputs],
+            outputs=[Port(x, graph.tensors[x], x not in inexact) for x in graph.outputs],
             statements=statements,
         )
+
+    def _coming_of(self, tensors: set[str]) -> set[str]:
+        """These, and all that depend on them, in this run or through the state in a later one."""
+        for used, made in map(_ends, self._program.steps):
+            if tensors.intersection(used):
+                tensors = tensors.union(made)
+        carried = {state.input for state in self._graph.states if state.output in tensors}
+        return tensors if carried <= tensors else self._coming_of(tensors | carried)
 
     def _place_tensors(self) -> None:
         """An input or an output stays in the caller's memory. The rest share static arrays, of
@@ -98,9 +105,6 @@ class _Builder:
         states = {x: self._model.tables.add_state(x.initial) for x in graph.states}
         yield from (read(address, *self._span(x.input)) for x, address in states.items())
         for number, step in enumerate(self._program.steps):
-            used, made = _ends(step)
-            if self._inexact.intersection(used):
-                self._inexact.update(made)
             if isinstance(step, Node):
                 yield f"\n/* Step {number}: {quoted(step.name)}, {quoted(step.operator.kind)}. */"
                 yield self._host_step(number, step)
@@ -129,8 +133,7 @@ class _Builder:
         if (body := body_of(operator, step)) is None:
             return self._callback(number, node, step)
         if not step.exact:
-            self._inexact.add(node.output)
-            self._rounders.append(f"{node.name!r} ({operator.kind})")
+            self._rounders.append(node)
         parameters = [f"const {c_type(x.dtype)} *{x.name}" for x in inputs]
         key = ", ".join([*parameters, f"{c_type(step.output.dtype)} *y"]), body
         if key not in self._functions:

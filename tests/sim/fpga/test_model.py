@@ -24,7 +24,7 @@ from systolith.runs.workload import prepare
 from systolith_model import operators as ops
 from systolith_model.builder import GraphBuilder
 from systolith_model.execute import execute
-from systolith_model.graph import Quantization
+from systolith_model.graph import Quantization, State
 from tests.model import tflite_stateful as stateful
 from tests.sim.fpga.building import (
     HERE,
@@ -190,6 +190,19 @@ def test_an_output_that_is_not_exact_is_declared_and_has_a_tolerance(tmp_path):
     room = ctypes.c_void_p.in_dll(host.library, "systolith_model_test_outputs")
     ctypes.c_float.from_address(room.value).value += 0.02
     assert "differs" in host.call("model_check")
+
+
+def test_an_output_is_not_exact_if_the_state_of_two_runs_before_is_not():
+    builder = GraphBuilder("delay")
+    x, late, later = (builder.input(name, (50,), "f4") for name in ("x", "late", "later"))
+    rounded = builder.add("rounded", ops.Activation("tanh"), x)
+    passed, y, z = (builder.add(f"abs {n}", ops.Activation("abs"), n) for n in (late, later, x))
+    graph, zeros = builder.finish([y, z, rounded, passed]), np.zeros(50, "f4")
+    states = State(late, rounded, zeros), State(later, passed, zeros)
+    nodes = tuple(replace(node, on_host=True) for node in graph.nodes)
+    graph = replace(graph, nodes=nodes, inputs=(x,), outputs=(y, z), states=states)
+    found = macros(exported(graph, zeros)[0])
+    assert (found["OUTPUT_0_EXACT"], found["OUTPUT_1_EXACT"]) == ("0", "1")
 
 
 def test_an_input_that_fails_leaves_out_only_the_self_test(tmp_path):
