@@ -86,13 +86,14 @@ def test_a_reduction_takes_the_negative_zero_to_be_less(function):
     whole(builder.finish([builder.add("bits", ops.BitCast(), extreme)]), inputs={"x": zeros})
 
 
-@pytest.mark.parametrize("then", ["log", "sin", "round_to_float16", "reciprocal"])
-@pytest.mark.parametrize("first", ["relu6", "sign", "sqrt"])
+@pytest.mark.parametrize("then", ["log", "sqrt", "rsqrt", "sin", "round_to_float16", "reciprocal"])
+@pytest.mark.parametrize("first", ["relu6", "sign", "sqrt", "sqrt negative"])
 def test_a_function_that_reads_the_bits_of_a_zero_or_a_nan_matches(first, then):
     builder = GraphBuilder("spelled")
-    x = builder.add("first", ops.Activation(first), builder.input("x", (4,), np.float32))
-    graph = spell_out(builder.finish([builder.add("then", ops.Activation(then), x)]))
-    whole(graph, inputs={"x": np.float32([0, -0.0, -1, 2])})
+    x = builder.input("x", (4,), np.float32)
+    for number, function in enumerate([*first.split(), then]):
+        x = builder.add(f"step {number}", ops.Activation(function), x)
+    whole(spell_out(builder.finish([x])), inputs={"x": np.float32([0, -0.0, -1, 2])})
 
 
 @pytest.mark.parametrize("function", ops.logic.COMPARISONS)

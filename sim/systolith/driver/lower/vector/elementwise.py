@@ -148,7 +148,7 @@ def cast(operator: ops.Cast, unit: Builder, x: Value) -> Value:
 
 
 def bit_cast(operator: ops.BitCast, _: Builder, x: Value) -> Value:
-    return x.bits if x.is_float else x.as_float
+    return x.with_one_nan.bits if x.is_float else x.as_float
 
 
 def recenter(operator: ops.Recenter, unit: Builder, x: Value) -> Value:

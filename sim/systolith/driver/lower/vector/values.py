@@ -38,6 +38,13 @@ class Value:
         return Value(self.expression, True)
 
     @property
+    def with_one_nan(self) -> "Value":
+        """Arithmetic gives 0x7FC00000 for every NaN, but a negation or a load may not."""
+        fields = self.expression.fields if isinstance(self.expression, Operation) else {}
+        computed = fields.get("in_float") or fields.get("multiply", 0) >= Multiply.FLOAT
+        return self if computed else self.maximum(self)
+
+    @property
     def number(self) -> float | None:
         """If it is a constant."""
         if not isinstance(self.expression, Constant):
