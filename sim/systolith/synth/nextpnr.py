@@ -14,8 +14,7 @@ from systolith.synth.tools import NoRoomError
 DEVICE = "LFE5U-85F"
 PACKAGE = "CABGA381"
 CAPACITY = {"luts": 83_640, "flip_flops": 83_640, "block_rams": 208, "dsps": 156}
-SPEED_GRADES = {6: 1.0, 7: 1.13, 8: 1.3}
-"""About how fast each is, beside the slowest."""
+SPEED_GRADES = (6, 7, 8)
 NETLIST = "netlist.json"
 WRITE_NETLIST = ("rename -wire", "blackbox =A:whitebox", f"write_json {NETLIST}")
 """For Yosys. Cells get the names of the wires that they drive, so a critical path can be read."""
@@ -55,7 +54,7 @@ def place_and_route(folder: Path, *, speed_grade: int, clock: float, seed: int) 
         announce(f"{error}, so nextpnr places the design, less well. The `synth` extra has it")
     else:
         _run(folder, [*options, "--pack-only", "--write", NETLIST], clock, seed)
-        placement.place(folder / NETLIST, clock=clock / SPEED_GRADES[speed_grade], seed=seed)
+        placement.place(folder / NETLIST, seed)
         options += ["--no-pack", "--no-place"]
     return read_report(run(folder, options, clock=clock, seed=seed))
 

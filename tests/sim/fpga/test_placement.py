@@ -13,7 +13,8 @@ pytest.importorskip("numba")
 
 from systolith.synth import placement
 from systolith.synth.placement import chip, sites, spreading
-from systolith.synth.placement.circuit import Circuit
+from systolith.synth.placement.circuit import Circuit, Nets
+from systolith.synth.placement.crowding import Crowding
 from systolith.synth.placement.timing import Timing
 from systolith.synth.tools import NoRoomError
 
@@ -78,7 +79,8 @@ def placed(tmp_path_factory):
     file.write_text(json.dumps({"modules": {"top": {"cells": pipeline()}}}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sites, "_ROUNDS", 20)
-        placement.place(file, clock=100, seed=1)
+        patch.setattr(spreading, "_STEPS", 600)
+        placement.place(file, seed=1)
     return json.loads(file.read_text())["modules"]["top"]["cells"]
 
 
@@ -141,10 +143,23 @@ def test_only_the_connections_of_late_paths_are_weighted():
     netlist.add("TRELLIS_FF", M=netlist.add("TRELLIS_COMB", A=start)["F"])
     netlist.add("TRELLIS_FF", M=start)
     circuit = Circuit(netlist.cells)
-    plain, timing = circuit.nets(), Timing(circuit, period=8)
+    plain, timing = circuit.nets(), Timing(circuit)
     positions = np.float32([[0, 0], [50, 0], [100, 0], [20, 0]])
     added = timing.weighted(plain, positions).cells[len(plain.cells) :]
     assert added.tolist() == [0, 1, 1, 2] and timing.worst == pytest.approx(10.7, abs=0.1)
+
+
+def test_wires_are_dear_in_a_crowded_row_and_are_pushed_out_of_it():
+    rows = [40.5] * 1000 + [37, 44, 5]
+    positions = np.float32([(x, y) for y in rows for x in (20, 100)])
+    ends = np.arange(len(positions) + 1)
+    crowding = Crowding(Nets(ends[::2], ends[:-1], np.ones(len(rows))), len(positions))
+    for _ in range(20):
+        crowding.update(positions)
+    (across, down), quiet = crowding.prices[0], crowding.prices[-1]
+    assert across > 1 > down and quiet.tolist() == [down, down]
+    above, below, far = crowding.sideways[-6::2, 1]
+    assert above < -1 and below > 1 and abs(far) < 1e-6
 
 
 def test_a_circuit_that_cannot_fit_is_refused():
@@ -160,5 +175,6 @@ def test_a_circuit_that_cannot_fit_is_refused():
 def test_the_same_seed_gives_the_same_positions(monkeypatch):
     monkeypatch.setattr(spreading, "_STEPS", 50)
     circuit = Circuit(pipeline(stages=4))
-    first, again, other = (spreading.spread(circuit, Timing(circuit, 10), x)[0] for x in (1, 1, 2))
+    rngs = map(np.random.default_rng, (1, 1, 2))
+    first, again, other = (spreading.spread(circuit, rng).positions for rng in rngs)
     assert (first == again).all() and (first != other).any()

@@ -7,24 +7,27 @@ its router all but stops. They also give little weight to the handshakes that cr
 import json
 from pathlib import Path
 
+import numpy as np
+
 from systolith.synth.placement import chip
 from systolith.synth.placement.circuit import Circuit
 from systolith.synth.placement.sites import EMPTY, anneal, legalize
 from systolith.synth.placement.spreading import spread
-from systolith.synth.placement.timing import Timing
 
-_MARGIN = 0.87
-"""Of the clock's period that a path should take. The rest is for the detours of a crowded chip."""
+_ATTEMPTS = 3
+"""At spreading the cells. One in three or so leaves the units in a poor order."""
 
 
-def place(netlist: Path, *, clock: float, seed: int) -> None:
-    """Writes each cell's site into the file. `clock` is the MHz to reach at speed grade 6."""
+def place(netlist: Path, seed: int) -> None:
+    """Writes each cell's site into the file."""
     design = json.loads(netlist.read_bytes())
     (module,) = design["modules"].values()
-    circuit = Circuit(module["cells"])
-    timing = Timing(circuit, _MARGIN * 1000 / clock)
-    occupants = legalize(circuit, *spread(circuit, timing, seed))
-    anneal(circuit, timing, occupants, seed)
+    circuit, rng = Circuit(module["cells"]), np.random.default_rng(seed)
+    nets = circuit.nets()
+    attempts = (spread(circuit, rng) for _ in range(_ATTEMPTS))
+    positions, blocks, timing = min(attempts, key=lambda x: nets.wire(x.positions))
+    occupants = legalize(circuit, positions, blocks)
+    anneal(circuit, timing, occupants, rng)
     cells = [(circuit.packed[n], site) for site, n in enumerate(occupants) if n != EMPTY]
     names = [(cell, chip.name_of(site, cell["type"])) for cell, site in cells]
     pins = [cell for cell in module["cells"].values() if cell["type"] == "TRELLIS_IO"]

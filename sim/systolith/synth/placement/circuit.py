@@ -51,6 +51,15 @@ class Nets(NamedTuple):
     cells: Array
     weights: Array
 
+    def bounds(self, positions: Array) -> tuple[Array, Array]:
+        """The low and the high corner of each net's bounding box."""
+        pins, firsts = positions[self.cells], self.starts[:-1]
+        return np.minimum.reduceat(pins, firsts), np.maximum.reduceat(pins, firsts)
+
+    def wire(self, positions: Array) -> float:
+        low, high = self.bounds(positions)
+        return float(self.weights @ (high - low).sum(axis=1))
+
     def with_pairs(self, pairs: Array, weights: Array) -> "Nets":
         starts = self.starts[-1] + 2 * np.arange(1, len(pairs) + 1)
         parts = zip(self, (starts, pairs.ravel(), weights), strict=True)

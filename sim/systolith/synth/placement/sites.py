@@ -29,6 +29,8 @@ _MOVES = (*[1] * 12, SLOT, SLOT, SLICE, TILE)
 """The sites that move together. Flip-flops that share an enable or a reset can only go so."""
 _MOST_CELLS = 48
 """Of a net that counts. One cell's move seldom changes a larger one's bounding box."""
+_ENTRY = 1.5
+"""What it costs a net to reach into one more tile, in tiles of wire."""
 _FIRST_RAM = BLOCK_SITES["DP16KD"].start
 
 
@@ -49,9 +51,9 @@ def legalize(circuit: Circuit, positions: Array, blocks: dict[int, int]) -> Arra
     return occupants
 
 
-def anneal(circuit: Circuit, timing: Timing, occupants: Array, seed: int) -> None:
+def anneal(circuit: Circuit, timing: Timing, occupants: Array, rng: np.random.Generator) -> None:
     """Exchanges neighbours where that shortens the wires, and less and less often elsewhere."""
-    rng, plain = np.random.default_rng(seed), circuit.nets(_MOST_CELLS)
+    plain = circuit.nets(_MOST_CELLS)
     positions = np.zeros((len(circuit.packed), 2), np.float32)
     positions[occupants[occupants != EMPTY]] = POSITIONS[occupants != EMPTY]
     for temperature in np.geomspace(*_TEMPERATURES, _ROUNDS):
@@ -147,13 +149,15 @@ def _locate(occupants: Array, positions: Array, one: int, other: int, count: int
 
 @numba.njit()
 def _cost(nets: Nets, positions: Array, net: int) -> float:
-    first = nets.cells[nets.starts[net]]
-    left = right = positions[first, 0]
-    top = bottom = positions[first, 1]
-    for pin in range(nets.starts[net] + 1, nets.starts[net + 1]):
+    left = top = np.inf
+    right = bottom = 0.0
+    visited, tiles = 0, 0  # Tiles that are eight apart share a bit of `visited`.
+    for pin in range(nets.starts[net], nets.starts[net + 1]):
         x, y = positions[nets.cells[pin], 0], positions[nets.cells[pin], 1]
         left, right, top, bottom = min(left, x), max(right, x), min(top, y), max(bottom, y)
-    return float(nets.weights[net] * (right - left + bottom - top))
+        bit = 1 << ((int(x) & 7) << 3 | int(y) & 7)
+        visited, tiles = visited | bit, tiles + (visited & bit == 0)
+    return float(nets.weights[net] * (right - left + bottom - top) + _ENTRY * tiles)
 
 
 @numba.njit()

@@ -4,30 +4,41 @@ Nets pull their cells together, and cells push each other apart like electric ch
 starts weak, so that the circuit can untangle, and grows until the chip is evenly filled.
 """
 
+from typing import NamedTuple
+
 import numba
 import numpy as np
-from scipy import fft, optimize
+from scipy import fft, optimize, sparse
 
 from systolith.synth.placement.chip import BLOCK_SITES, HEIGHT, POSITIONS, SLOT, TILE, WIDTH
 from systolith.synth.placement.circuit import Circuit, Nets
+from systolith.synth.placement.crowding import Crowding
 from systolith.synth.placement.timing import Timing
 from systolith_model.graph import Array
 
-_STEPS = 1000
-_PUSH, _BLUR = (1e-4, 6.0), (5.0, 0.7)
+_STEPS = 2000
+_PUSH, _BLUR = (3e-4, 1.0), (16.0, 0.7)
 """The first and last of each. The blur is the distance over which a net's outline is smoothed."""
 _LEAST_FILL = 0.7
 """Of the LUTs and of the flip-flops, where the circuit lies. A denser one is hard to route."""
-_MOMENTUM, _STEP = 0.9, 0.7
-_TIMED, _TIGHTENED, _SETTLED = 0.4, 0.55, 0.8
-"""The shares of the steps after which paths count, after which multipliers and block RAMs are
-drawn hard to their nearest sites, and after which they keep those."""
+_MOMENTUM, _STEP = 0.98, 0.7
+"""With less momentum, whole units get stuck on the wrong side of one another."""
+_PRICED, _TIMED, _TIGHTENED, _SETTLED = 0.4, 0.5, 0.55, 0.8
+"""The shares of the steps after which crowding counts, after which paths do, after which
+multipliers and block RAMs are drawn hard to their nearest sites, and after which they keep them."""
 _CORNER = np.array([WIDTH - 1, HEIGHT - 1], np.float32)
 
 
-def spread(circuit: Circuit, timing: Timing, seed: int) -> tuple[Array, dict[int, int]]:
-    """Each cell's position, and the site of each multiplier and block RAM."""
-    rng, cells, plain = np.random.default_rng(seed), circuit.cells, circuit.nets()
+class Spread(NamedTuple):
+    positions: Array
+    blocks: dict[int, int]
+    """The site of each multiplier and block RAM."""
+    timing: Timing
+    """It has learnt which paths are hard to keep short."""
+
+
+def spread(circuit: Circuit, rng: np.random.Generator) -> Spread:
+    cells, plain, timing = circuit.cells, circuit.nets(), Timing(circuit)
     fields = _Fields(circuit)
     clusters = cells.cluster.max() + 1
     owners = np.concatenate([cells.cluster, clusters + np.arange(fields.fillers)])
@@ -38,23 +49,27 @@ def spread(circuit: Circuit, timing: Timing, seed: int) -> tuple[Array, dict[int
         dtype=np.float32,
     )
     speeds, nets, sites = np.zeros_like(places), plain, dict[int, int]()
+    members = sparse.csr_array((np.ones(len(owners), np.float32), (owners, range(len(owners)))))
+    crowding = Crowding(plain, len(owners))
     schedule = zip(np.geomspace(*_PUSH, _STEPS), np.geomspace(*_BLUR, _STEPS), strict=True)
     for step, (push, blur) in enumerate(schedule):
-        positions = ((places + _MOMENTUM * speeds)[owners] + offsets).clip(0, _CORNER)
+        positions = (members.T @ (places + _MOMENTUM * speeds) + offsets).clip(0, _CORNER)
+        if step % 10 == 0 and step > _PRICED * _STEPS:
+            crowding.update(positions)
         if step % 10 == 0 and step > _TIMED * _STEPS:
             nets = timing.weighted(plain, positions)
         if step % 10 == 0 and step < _SETTLED * _STEPS:
             sites = _nearest_sites(circuit, positions)
-        # For each cell, a force along each axis and how fast it changes with a move.
-        forces = _pull(nets, positions, blur) + push * fields.forces(positions)
+        # For each cell and axis, a force and how fast it changes with a move.
+        forces, stiffness = crowding.prices * _pull(nets, positions, blur)
+        forces += crowding.sideways + push * fields.forces(positions)
+        stiffness += push * fields.stiffness
         blocks, spring = list(sites), 100 * push * (1 + 30 * max(0, step / _STEPS - _TIGHTENED))
-        forces[blocks, :2] += spring * (POSITIONS[list(sites.values())] - positions[blocks])
-        forces[blocks, 2] += spring
-        totals = np.stack([np.bincount(owners, force) for force in forces.T], axis=1)
-        speeds = _MOMENTUM * speeds + _STEP * totals[:, :2] / (totals[:, 2:] + 1e-3)
-        speeds = speeds.astype(np.float32)
+        forces[blocks] += spring * (POSITIONS[list(sites.values())] - positions[blocks])
+        stiffness[blocks] += spring
+        speeds = _MOMENTUM * speeds + _STEP * (members @ forces) / (members @ stiffness + 1e-3)
         places = (places + speeds).clip(0, _CORNER)
-    return (places[owners] + offsets).clip(0, _CORNER)[: len(cells.cluster)], sites
+    return Spread((places[owners] + offsets).clip(0, _CORNER)[: len(cells.cluster)], sites, timing)
 
 
 def _nearest_sites(circuit: Circuit, positions: Array) -> dict[int, int]:
@@ -83,6 +98,7 @@ class _Fields:
             charges.append(np.tile(np.eye(2)[field] * SLOT, (int(spare / SLOT), 1)))
         self._charges = np.concatenate(charges, dtype=np.float32)
         self.fillers = len(self._charges) - len(kinds)
+        self.stiffness = 1.5 * self._charges.sum(axis=1, keepdims=True).repeat(2, axis=1)
         across, down = (np.pi * np.arange(side) / side for side in (WIDTH, HEIGHT))
         squares = np.add.outer(across**2, down**2)
         squares[0, 0] = np.inf
@@ -122,29 +138,31 @@ def _deposit(positions: Array, charges: Array) -> Array:
 
 @numba.njit()
 def _downhill(positions: Array, charges: Array, slopes: Array) -> Array:
-    forces = np.zeros((len(positions), 3))
+    forces = np.zeros_like(positions)
     for cell in range(len(positions)):
         field = int(charges[cell, 1] > 0)
         for x, y, share in _corners(positions[cell]):
             for axis in range(2):
                 forces[cell, axis] -= share * charges[cell, field] * slopes[field, x, y, axis]
-        forces[cell, 2] = 1.5 * charges[cell, field]
     return forces
 
 
-@numba.njit()
+@numba.njit(fastmath=True)
 def _pull(nets: Nets, positions: Array, blur: float) -> Array:
-    """Each side of a net's bounding box pulls the cells that are near it."""
-    forces, near = np.zeros((len(positions), 3)), np.empty(len(positions))
+    """Each side of a net's bounding box pulls the cells that are near it. Gives the forces, and
+    then their stiffness."""
+    result, ahead = np.zeros((2, *positions.shape), np.float32), np.exp(positions / blur)
+    behind = 1 / ahead
     for net, weight in enumerate(nets.weights):
-        cells = nets.cells[nets.starts[net] : nets.starts[net + 1]]
+        first, end = nets.starts[net], nets.starts[net + 1]
         for axis in range(2):
             high = low = 0.0
-            for n, cell in enumerate(cells):
-                near[n] = np.exp((positions[cell, axis] - positions[cells[0], axis]) / blur)
-                high, low = high + near[n], low + 1 / near[n]
-            for n, cell in enumerate(cells):
-                upper, lower = near[n] / high, 1 / (near[n] * low)
-                forces[cell, axis] += weight * (lower - upper)
-                forces[cell, 2] += weight * (lower + upper) / blur / 2
-    return forces
+            for pin in range(first, end):
+                high += ahead[nets.cells[pin], axis]
+                low += behind[nets.cells[pin], axis]
+            for pin in range(first, end):
+                cell = nets.cells[pin]
+                upper, lower = ahead[cell, axis] / high, behind[cell, axis] / low
+                result[0, cell, axis] += weight * (lower - upper)
+                result[1, cell, axis] += weight * (lower + upper) / blur
+    return result

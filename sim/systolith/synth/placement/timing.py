@@ -14,6 +14,8 @@ _LUT, _MULTIPLIER, _SETUP = 0.24, 3.93, 0.3
 _INTO_CARRY, _ALONG_CARRY, _OUT_OF_CARRY = 0.45, 0.036, 0.42
 _WIRE, _WIRE_PER_TILE, _WIRE_PER_ROOT_OF_SINKS = 0.55, 0.085, 0.03
 
+_LATE = 0.91
+"""A path is late if it takes more than this share of the longest one's delay."""
 _SOFTNESS = 0.4
 """An input that comes this much before a cell's latest still takes 1/e of that one's share."""
 _GAIN, _RELIEF, _MOST_URGENCY = 0.25, 0.03, 10.0
@@ -28,8 +30,7 @@ class Timing:
     It is shared out along the paths to that register, and becomes the weight of their connections.
     """
 
-    def __init__(self, circuit: Circuit, period: float) -> None:
-        self._period = period
+    def __init__(self, circuit: Circuit) -> None:
         kinds = [cell["parameters"].get("MODE", cell["type"]) for cell in circuit.packed]
         self._launch = np.array([_LAUNCH.get(kind, -np.inf) for kind in kinds])
         inner, ends = list[Connection](), list[Connection]()
@@ -64,8 +65,7 @@ class Timing:
         times = _times(self._pairs[:inner], delays, self._launch.copy())
         arrivals = times[self._pairs[inner:, 0]] + delays[inner:]
         self.worst = float(arrivals.max())
-        # While the goal is far off, only the worst paths count.
-        lateness = arrivals - max(self._period, 0.8 * self.worst)
+        lateness = arrivals - _LATE * self.worst
         self._urgency += np.maximum(_GAIN * lateness, -_RELIEF * self._urgency)
         self._urgency = self._urgency.clip(0, _MOST_URGENCY)
         shares = _shares(self._pairs, delays, times, self._urgency)
