@@ -193,6 +193,39 @@ def test_random_logic_gives_the_same(seed, tmp_path):
     check(tmp_path, verilog_of(Medley(seed)), "unit")
 
 
+class Rarities(Component):
+    """What an edit may bring, though the accelerator has none of it."""
+
+    def __init__(self, entries=4):
+        self._entries = entries
+        super().__init__(a=In(16), b=In(5), result=Out(49))
+
+    def elaborate(self, platform):
+        m, a, b, chosen = Module(), self.a, self.b, Signal(16)
+        with m.Switch(b):
+            for number, patterns in enumerate([(3, 17), ("1----",), ("--0-1", 2), ("0-1--",)]):
+                with m.Case(*patterns):
+                    m.d.sync += chosen.eq(a + number)
+        far = a >> Cat(b[:2], Const(0, 62), b[2])
+        table = Array(Const(n * n % 65521, 16) for n in range(self._entries))
+        m.d.sync += self.result.eq(Cat(chosen, far, a.xor(), table[a[:10]]))
+        return m
+
+
+def test_patterns_parity_and_a_huge_shift_give_the_same(tmp_path):
+    check(tmp_path, verilog_of(Rarities()), "unit")
+
+
+def test_logic_that_is_too_deep_is_refused():
+    with pytest.raises(UnsupportedError, match="long chain"):
+        rewrite(verilog_of(Rarities(entries=1024)), "unit")
+
+
+def test_a_refusal_names_the_module(design):
+    with pytest.raises(UnsupportedError, match=r"`initial \$stop;`, in the module systolith$"):
+        rewrite(design.replace("endmodule", "  initial $stop;\nendmodule", 1))
+
+
 def test_instances_become_a_loop(tmp_path):
     verilog = verilog_of(Chain())
     check(tmp_path, verilog, "unit")
@@ -254,7 +287,8 @@ def test_every_design_is_compiled(config):
         ("    moving <= ", "    moving = "),
         ("    moving <= ", '    $display("moving");\n    moving <= '),
         ("words[words_index] = 0;", "words[words_index] = -1;"),
-        ("endmodule", "  initial $stop;\nendmodule"),
+        ("  assign tmp_1 = ", "  assign tmp_1 = rst || "),
+        ("  assign tmp_1 = ", "  assign tmp_1 = ~&"),
         ("endmodule", "endmodule\n`define OTHER"),
         ("module systolith(", "module other("),
     ],

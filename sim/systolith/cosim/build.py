@@ -165,7 +165,7 @@ def verilate(
 
 
 def faster_form(verilog: str) -> str | None:
-    """What `faster` makes of it, or None for Verilog that is not of the generated kind."""
+    """What `faster` makes of it, or None for Verilog that it does not support."""
     try:
         return faster.rewrite(verilog)
     except faster.UnsupportedError as error:

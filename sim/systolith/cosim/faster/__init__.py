@@ -13,11 +13,14 @@ __all__ = ["UnsupportedError", "rewrite", "use_both_edges"]
 
 
 def rewrite(verilog: str, top: str = "systolith") -> str:
-    """Raises `UnsupportedError` unless the text has only the forms that generated Verilog has."""
-    modules = parse(verilog)
-    if top not in modules:
-        raise UnsupportedError(f"no module {top}")
-    return Process(modules, top).verilog()
+    """Raises `UnsupportedError` for all but plain logic on one clock, as Amaranth writes it."""
+    try:
+        modules = parse(verilog)
+        if top not in modules:
+            raise UnsupportedError(f"no module {top}")
+        return Process(modules, top).verilog()
+    except RecursionError:
+        raise UnsupportedError("a very long chain of logic, such as a large `Array`") from None
 
 
 def use_both_edges(verilog: str) -> str:

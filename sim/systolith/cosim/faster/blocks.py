@@ -55,7 +55,8 @@ def divide(top: Instance, modules: Mapping[str, Module]) -> list[Block]:
 def _parts(
     instance: Instance, updates: list[Update], owners: Mapping[Variable, str]
 ) -> Iterable[list[Update]]:
-    """Registers rest together if the same other instances reach them, and all directly or not."""
+    """Groups the registers that tend to rest together: those that depend on the same other
+    instances. The ones that read such an instance directly are kept apart from the later stages."""
     netlist = instance.netlist
     resets = netlist.sources(instance.wire("rst")) if "rst" in instance.module.inputs else set()
     reads = {update.target: access(netlist, [update])[0] - resets for update in updates}

@@ -26,6 +26,10 @@ class _Field(NamedTuple):
     copies: int
     position: int
 
+    @property
+    def end(self) -> int:
+        return self.position + self.length + self.copies
+
 
 def size_of(width: int) -> int:
     return 32 if width <= 32 else 64
@@ -64,7 +68,9 @@ class Expressions:
         while waiting:
             word = -heapq.heappop(waiting)
             operator, _, operands, _, _ = self._word(word)
-            for bits in operands + operands[: operator == "?" and not branches]:
+            if operator == "?" and not branches:
+                operands += operands[:1]  # Its condition makes two masks.
+            for bits in operands:
                 self._use(bits, self._places[word], waiting)
 
     def _use(self, bits: Bits, place: Place, waiting: list[int]) -> None:
@@ -89,7 +95,7 @@ class Expressions:
         """Unless it is `masked`, the bits above its width may be anything."""
         size = size or size_of(len(bits))
         fields = _fields(bits)
-        terms = [self._field(x, size, masked or sum(x[2:]) < len(bits)) for x in fields]
+        terms = [self._field(x, size, masked or x.end < len(bits)) for x in fields]
         constant = sum(1 << position for position, bit in enumerate(bits) if bit == 1)
         if constant or not terms:
             terms.append(f"{size}'h{constant:x}")
@@ -126,7 +132,7 @@ class Expressions:
             if word.operands:
                 return f"{size}'({element(word.variable, self.value(word.operands[0]))})"
             return element(word.variable, word.slot)
-        if not word.operands:
+        if operator == "too wide":
             raise UnsupportedError("a sum or a product of more than 64 bits")
         if operator in ("<<", ">>"):
             bits, amount = word.operands

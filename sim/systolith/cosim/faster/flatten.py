@@ -103,6 +103,8 @@ class Instance(Scope):
             raise UnsupportedError(name.name)
         span, signed = self._span(name), self.module.signals[name.name].signed and not name.bits
         if address := self._address(name):
+            if name.name not in self.variables:
+                raise UnsupportedError(f"the memory {name.name}, which nothing writes")
             pieces = self.variables[name.name].values()
             bits = sum((self.netlist.add(Word("load", x.width, (address,), x)) for x in pieces), ())
             return bits[span.start : span.stop], signed
@@ -136,7 +138,7 @@ class Instance(Scope):
         return chosen(self.netlist, cases, cases[-1][1])
 
     def _address(self, name: Name) -> Bits:
-        """Nothing, unless it names a memory. That is padded to all that its address can reach."""
+        """Empty unless `name` is a memory. A memory gets a word for every possible address."""
         address = self.alone(name.address) if name.address else ()
         depth = self.module.signals[name.name].depth
         if len(address) != (max(1, (depth - 1).bit_length()) if depth else 0):

@@ -1,6 +1,7 @@
 """What Verilog's expressions mean: their widths and signs, as section 5 of IEEE 1364 has them."""
 
 from abc import ABC, abstractmethod
+from functools import partial, reduce
 
 from systolith.cosim.faster.syntax import Expression, Name, Number, Operation
 from systolith.cosim.faster.words import Bits, Netlist, constant, extended
@@ -78,6 +79,8 @@ class Scope(ABC):
             return self.all_hold(operands)
         if len(operands) == 1:
             bits = self.alone(operands[0])
+            if operator == "^":
+                return reduce(partial(netlist.bitwise, "^"), ((bit,) for bit in bits))
             if operator == "&":
                 return netlist.bitwise("~", netlist.differ(bits, (1,) * len(bits)))
             return netlist.any(bits) if operator == "|" else netlist.bitwise("~", netlist.any(bits))

@@ -87,7 +87,7 @@ _ASSIGNMENT = re.compile(r"  assign (?P<body>.*\n)")
 _PROCESS = re.compile(
     r"  always @(?:\*|(?P<clocked>\(posedge clk\)))(?P<body>.*\n(?:(?:   .*|  end)\n)+)"
 )
-_TOKEN = re.compile(r"\d+'s?[bdh]\w+|\$?\w+(?:\.\w+)?|>>>|<<|>>|[<>=!]=|&&|\S")
+_TOKEN = re.compile(r"\d+'s?[bdh][\w?]+|\$?\w+(?:\.\w+)?|<<<?|>>>?|[<>=!]=|&&|\|\||~[&|^]|\S")
 _NUMBER = re.compile(r"(?:(\d+)'(s?)([bdh]))?([0-9a-f]+)")
 _RANKS = ("&&", "|", "^", "&", "== !=", "< <= > >=", "<< >> >>>", "+ -", "*")
 _PRECEDENCE = {operator: rank for rank, line in enumerate(_RANKS) for operator in line.split()}
@@ -98,7 +98,13 @@ def parse(verilog: str) -> dict[str, Module]:
     verilog = _NOISE.sub("", verilog)
     if rest := MODULE.sub("", verilog).strip():
         raise UnsupportedError(rest[:80])
-    return {found["name"]: _module(found["body"]) for found in MODULE.finditer(verilog)}
+    modules = {}
+    for name, body in MODULE.findall(verilog):
+        try:
+            modules[name] = _module(body)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"`{str(error).strip()}`, in the module {name}") from None
+    return modules
 
 
 def _module(text: str) -> Module:
@@ -146,6 +152,31 @@ def _number(token: str) -> Number:
     return Number(value, int(width or 32), bool(signed) or not width)
 
 
+class _Label(NamedTuple):
+    """Of a case. Only the bits that are set in `known` must match."""
+
+    number: Number
+    known: int
+
+    @staticmethod
+    def of(token: str) -> "_Label":
+        number = _number(token.replace("?", "0"))
+        ones = _number(token.replace("?", "1" if "'b" in token else "f"))
+        return _Label(number, (1 << number.width) - 1 & ~(ones.value ^ number.value))
+
+    def overlaps(self, other: "_Label") -> bool:
+        return not (self.number.value ^ other.number.value) & self.known & other.known
+
+    def test(self, selector: Expression) -> Expression:
+        if self.known.bit_count() < self.number.width:
+            selector = Operation("&", (selector, self.number._replace(value=self.known)))
+        return Operation("==", (selector, self.number))
+
+
+def _none_of(labels: list[_Label], selector: Expression) -> Expression:
+    return Operation("!", (Operation("{", tuple(label.test(selector) for label in labels)),))
+
+
 class _Parser:
     """Of one statement or expression. `sign` is the one kind of assignment that it may have."""
 
@@ -179,18 +210,19 @@ class _Parser:
             self.expect(";")
 
     def _cases(self, conditions: tuple[Expression, ...]) -> list[Write]:
-        selector, tests, complete = self._operand(), dict[int, Expression](), False
+        selector, seen, complete = self._operand(), list[_Label](), False
         branches: list[list[Write]] = []
         while not self.accept("endcase"):
-            test: Expression
             if self.accept("default"):
-                test, complete = Operation("!", (Operation("{", tuple(tests.values())),)), True
-            elif (label := _number(self._tokens.popleft())).value not in tests:
-                test = tests[label.value] = Operation("==", (selector, label))
-                complete = len(tests) == 1 << label.width
+                self.expect(":")
+                test, complete = _none_of(seen, selector), True
             else:
-                raise UnsupportedError(f"the case {label.value} comes twice")
-            self.expect(":")
+                labels = self._parts(lambda: _Label.of(self._tokens.popleft()), ":")
+                test = Operation("{", tuple(label.test(selector) for label in labels))
+                if earlier := [x for x in seen if any(map(x.overlaps, labels))]:
+                    test = Operation("&&", (test, _none_of(earlier, selector)))
+                seen += labels
+                complete = len({x.number.value for x in seen}) == 1 << labels[0].number.width
             branches.append([*self.statement((*conditions, test))])
         writes = [write for branch in branches for write in branch]
         forms = {tuple((len(x.conditions), x.targets) for x in branch) for branch in branches}
@@ -214,7 +246,7 @@ class _Parser:
         return left
 
     def _operand(self) -> Expression:
-        if self._tokens[0] in ("~", "!", "|", "&", "-", "$signed"):
+        if self._tokens[0] in ("~", "!", "|", "&", "^", "-", "$signed"):
             return Operation(self._tokens.popleft(), (self._operand(),))
         if self._tokens[0][:1].isdigit():
             return _number(self._tokens.popleft())
@@ -226,12 +258,12 @@ class _Parser:
             return Operation("{", self._parts(self.expression))
         return self._name()
 
-    def _parts(self, part: Callable[[], T]) -> tuple[T, ...]:
-        """Of a concatenation."""
+    def _parts(self, part: Callable[[], T], end: str = "}") -> tuple[T, ...]:
+        """Of a list with commas."""
         parts = [part()]
         while self.accept(","):
             parts.append(part())
-        self.expect("}")
+        self.expect(end)
         return tuple(parts)
 
     def _name(self) -> Name:

@@ -118,17 +118,21 @@ class Netlist:
 
     def arithmetic(self, operator: str, left: Bits, right: Bits) -> Bits:
         """`+`, `-` or `*`. The bits beyond a word are an error only if they are used."""
-        if operator == "*" and max(right) == sum(right) == 1:
+        if operator == "*" and max(right) == sum(right) == 1:  # A constant power of two.
             return (constant(0, right.index(1)) + left)[: len(left)]
         low = self.add(Word(operator, min(len(left), WORD), (left[:WORD], right[:WORD])))
         return low + self.add(Word("too wide", 1)) * (len(left) - WORD)
 
     def shift(self, operator: str, bits: Bits, amount: Bits) -> Bits:
         """`<<` or `>>`. What is wider than a word goes through a stage of muxes for each bit."""
+        if len(amount) > WORD:
+            amount = amount[: WORD - 1] + self.any(amount[WORD - 1 :])
         low: Bits = ()
         if operator == "<<" or len(bits) <= WORD:
             low = self.add(Word(operator, min(len(bits), WORD), (bits[:WORD], amount)))
-        for stage in reversed(range(len(amount) * (len(bits) > WORD))):
+        if len(bits) <= WORD:
+            return low
+        for stage in reversed(range(len(amount))):
             zeros = constant(0, min(1 << stage, len(bits)))
             moved = zeros + bits if operator == "<<" else bits[len(zeros) :] + zeros
             bits = self.mux(amount[stage : stage + 1], moved[: len(bits)], bits)
