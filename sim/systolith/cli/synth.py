@@ -31,7 +31,7 @@ def with_preset(options: Options, preset: str | None) -> Options:
 @click.command("synth", context_settings={"show_default": True})
 @click.option("--route/--counts-only", default=True, help="Place and route, or stop after Yosys.")
 @click.option("--xilinx/--no-xilinx", default=True, help="Also count for Xilinx 7-series.")
-@click.option("--clock", metavar="MHZ", default=50.0, help="The frequency to aim for.")
+@click.option("--clock", metavar="MHZ", default=50.0, help="The frequency to meet.")
 @click.option("--speed-grade", type=click.Choice(nextpnr.SPEED_GRADES), default=6)
 @click.option("--seed", type=click.IntRange(1, 2**31 - 1), default=1, help="Of the placement.")
 def command(out: Path, preset: str | None, **settings: Any) -> None:

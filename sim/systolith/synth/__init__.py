@@ -80,9 +80,8 @@ def synthesize(
         if xilinx:
             announce("Synthesizing for Xilinx 7-series")
             result["xilinx"] = yosys.synthesize(yosys.XILINX, folder, "systolith.v", "systolith")
-        if over := [n for n, most in nextpnr.CAPACITY.items() if ecp5["resources"][n] > most]:
-            kinds = " and ".join(yosys.TITLES[name] for name in over)
-            result["fits"], result["why_not"] = False, f"it needs too many {kinds}"
+        if lacking := nextpnr.shortage(ecp5["resources"]):
+            result["fits"], result["why_not"] = False, lacking
         elif route:
             _route(result, folder)
         write_index(folder, REPORT, result)
@@ -90,7 +89,7 @@ def synthesize(
 
 
 def _route(result: Synthesis, folder: Path) -> None:
-    announce("Placing and routing, which takes from ten minutes to an hour")
+    announce("Placing and routing, which takes an hour or more when the chip is nearly full")
     try:
         routed = nextpnr.place_and_route(
             folder,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -10,6 +10,7 @@ from systolith.cosim.cache import announce
 from systolith.errors import ToolError
 from systolith.synth import tools
 from systolith.synth.tools import NoRoomError
+from systolith.synth.yosys import TITLES
 
 DEVICE = "LFE5U-85F"
 PACKAGE = "CABGA381"
@@ -53,7 +54,9 @@ def place_and_route(folder: Path, *, speed_grade: int, clock: float, seed: int) 
     except ImportError as error:
         announce(f"{error}, so nextpnr places the design, less well. The `synth` extra has it")
     else:
-        _run(folder, [*options, "--pack-only", "--write", NETLIST], clock, seed)
+        packed = run(folder, [*options, "--pack-only", "--write", NETLIST], clock=clock, seed=seed)
+        if lacking := shortage(used_resources(packed)):
+            raise NoRoomError(f"{lacking} once it is packed")
         placement.place(folder / NETLIST, seed)
         options += ["--no-pack", "--no-place"]
     return read_report(run(folder, options, clock=clock, seed=seed))
@@ -61,17 +64,11 @@ def place_and_route(folder: Path, *, speed_grade: int, clock: float, seed: int) 
 
 def run(folder: Path, options: Sequence[str], *, clock: float, seed: int) -> dict[str, Any]:
     """Reads `NETLIST` in `folder`, and gives the report. A design that misses `clock` is routed."""
-    report = folder / "nextpnr.json"
-    _run(folder, [*options, "--report", report.name], clock, seed)
-    return dict(json.loads(report.read_bytes()))
-
-
-def _run(folder: Path, options: Sequence[str], clock: float, seed: int) -> None:
-    log = folder / "nextpnr.log"
+    log, report = folder / "nextpnr.log", folder / "nextpnr.json"
     arguments = [
         *options,
         *("--freq", str(clock), "--timing-allow-fail", "--seed", str(seed)),
-        *("--placer-heap-timingweight", "25", "--json", NETLIST),
+        *("--placer-heap-timingweight", "25", "--json", NETLIST, "--report", report.name),
     ]
     try:
         tools.run("nextpnr-ecp5", arguments, log)
@@ -79,6 +76,12 @@ def _run(folder: Path, options: Sequence[str], clock: float, seed: int) -> None:
         if log.exists() and (found := _NO_ROOM.search(log.read_text(errors="replace"))):
             raise NoRoomError(found[1]) from None
         raise
+    return dict(json.loads(report.read_bytes()))
+
+
+def shortage(resources: Mapping[str, int]) -> str | None:
+    over = [TITLES[name] for name, most in CAPACITY.items() if resources[name] > most]
+    return f"it needs too many {' and '.join(over)}" if over else None
 
 
 def used_resources(report: dict[str, Any]) -> dict[str, int]:

@@ -24,6 +24,8 @@ _ARITHMETIC = " ".join(
 )
 """Modules whose paths are deep but stay in one place. Each is mapped by itself, and only once."""
 _FLIP_FLOPS = " ".join(f"-cell $_{x}_ 01" for x in ("DFF_P", "DFFE_P?", "SDFF_PP?", "SDFFE_PP??"))
+_SYNCHRONOUS = "t:$_DFF_P_ t:$_DFFE_P?_ t:$_SDFF*_P*"
+"""Selects those flip-flops. A system or a user's own Verilog may have others."""
 # A wire between LUTs takes about 1,000 ps, not Yosys's 300. Wider LUTs crowd the routing.
 _MAP_LUTS = "abc9 -W 1000 -maxlut 4"
 
@@ -36,9 +38,9 @@ ECP5 = Family(
         "synth_ecp5 -no-rw-check -run :map_ffs",
         # The eight flip-flops of a tile share their reset, and each two their enable. One that few
         # use would leave the others empty, so it becomes logic.
-        f"dfflegalize {_FLIP_FLOPS} -minsrst 16",
+        f"dfflegalize {_FLIP_FLOPS} -minsrst 16 {_SYNCHRONOUS}",
         "opt_dff -nosdff",
-        f"dfflegalize {_FLIP_FLOPS} -mince 4",
+        f"dfflegalize {_FLIP_FLOPS} -mince 4 {_SYNCHRONOUS}",
         "synth_ecp5 -run map_ffs:map_luts",
         f"design -save whole; delete A:top; {_MAP_LUTS}; design -stash arithmetic",
         f"design -load whole; blackbox {_ARITHMETIC}",

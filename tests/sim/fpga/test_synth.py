@@ -20,9 +20,10 @@ module systolith(clk, rst, a, b, address, result);
   output [17:0] result;
   reg [17:0] result, product, words [0:1023];
   reg [9:0] count;
+  always @(posedge clk or posedge rst)
+    if (rst) count <= 0; else count <= count + 1;
   always @(posedge clk) begin
     product <= (a * b >> 8) + a;
-    count <= rst ? 0 : count + 1;
     words[count] <= product;
     result <= words[address];
   end
@@ -98,6 +99,14 @@ def test_a_design_that_is_too_large_is_an_answer(cli, multiplier, monkeypatch):
     finished = cli("synth --no-xilinx --out out")
     assert (result(finished)["fits"], result(finished)["fmax_mhz"]) == (False, None)
     assert "too many flip-flops" in finished.out
+
+
+@pytest.mark.slow
+def test_so_is_one_that_grows_too_large_as_it_is_packed(cli, multiplier, monkeypatch):
+    counted = result(cli("synth --no-xilinx --counts-only --out out"))["resources"]
+    monkeypatch.setitem(nextpnr.CAPACITY, "luts", counted["luts"])
+    found = result(cli("synth --no-xilinx --out out"))
+    assert (found["fits"], found["why_not"]) == (False, "it needs too many LUTs once it is packed")
 
 
 @pytest.mark.slow

@@ -122,7 +122,7 @@ class Circuit:
         enable, reset = np.full((2, len(self.packed)), ANY, np.int32)
         for number in np.flatnonzero(self.types == "TRELLIS_FF"):
             enable[number] = control(self.packed[number], "CE", "CEMUX", "GSR")
-            reset[number] = control(self.packed[number], "LSR", "LSRMUX", "CLK", "CLKMUX")
+            reset[number] = control(self.packed[number], "LSR", "LSRMUX", "SRMODE", "CLK", "CLKMUX")
         enable[self.types == "TRELLIS_RAMW"] = len(numbers)  # No flip-flop may join it.
         return enable, reset
 

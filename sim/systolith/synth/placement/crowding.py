@@ -11,7 +11,9 @@ _TRACKS = 48
 """The wires across a tile, along one axis, at which the price is 1. The chip has about 80."""
 _LOADS = 0.6, 2.0
 """The shares of `_TRACKS` between which the price grows."""
-_STEEPNESS, _MEMORY = 1.5, 0.8
+_STEEPNESS = 1.5
+_INERTIA = 0.8
+"""The share of a price that each update keeps."""
 _DETOUR = 4
 """The tiles by which the router readily leaves the straight way."""
 
@@ -41,7 +43,7 @@ class Crowding:
             np.add.at(changes, (x, y), sign * wire)
         demand = ndimage.gaussian_filter(_integral(changes)[:-1, :-1], (_DETOUR, _DETOUR, 0))
         prices = np.exp(_STEEPNESS * ((demand / _TRACKS).clip(*_LOADS) - 1))
-        self._map = _MEMORY * self._map + (1 - _MEMORY) * prices
+        self._map = _INERTIA * self._map + (1 - _INERTIA) * prices
         self.prices[:] = self._map[*np.rint(positions).astype(int).T]
 
         slopes = np.dstack([np.gradient(self._map[..., axis], axis=1 - axis) for axis in (0, 1)])

@@ -20,7 +20,8 @@ _SOFTNESS = 0.4
 """An input that comes this much before a cell's latest still takes 1/e of that one's share."""
 _GAIN, _RELIEF, _MOST_URGENCY = 0.25, 0.03, 10.0
 """What each ns of lateness adds to an urgency, the share that earliness may take, and a limit."""
-_MEMORY = 0.7
+_INERTIA = 0.7
+"""The share of a weight that each update keeps."""
 _LEAST_WEIGHT = 0.05
 
 
@@ -69,7 +70,7 @@ class Timing:
         self._urgency += np.maximum(_GAIN * lateness, -_RELIEF * self._urgency)
         self._urgency = self._urgency.clip(0, _MOST_URGENCY)
         shares = _shares(self._pairs, delays, times, self._urgency)
-        self._weights = _MEMORY * self._weights + (1 - _MEMORY) * shares * self._routed
+        self._weights = _INERTIA * self._weights + (1 - _INERTIA) * shares * self._routed
         chosen = self._weights > _LEAST_WEIGHT
         return nets.with_pairs(self._pairs[chosen], self._weights[chosen])
 
