@@ -8,8 +8,6 @@ from systolith.driver.timing.estimate.machine import Machine
 from systolith_hw import timing
 from systolith_hw.isa import Drain, Output, Route, Table, Unit, table_bytes
 
-_RETURN = timing.RECORD_FETCH - timing.RECORD_REQUEST
-
 
 class DrainUnit:
     def __init__(self, machine: Machine) -> None:
@@ -65,7 +63,8 @@ class DrainUnit:
         machine.fetches.append((asked, lines))
         yield asked
         # A weight tile that has begun to load keeps the port.
-        return asked + machine.tile_reads.delay(asked, 0.5) + lines + _RETURN
+        asked += machine.tile_reads.delay(asked, 0.5)
+        return asked + lines + timing.RECORD_FETCH - timing.RECORD_REQUEST
 
     def _table(self, request: float, end: int, reads: int) -> Waiting[float]:
         """The same for a table, which lets a weight tile load between each two of its reads."""
@@ -76,7 +75,7 @@ class DrainUnit:
             yield cycle
             delay = min(machine.tile_reads.delay(asked, reads), reads * machine.config.lanes)
             if asked + reads + delay < cycle + 1:
-                return asked + reads + delay + _RETURN
+                return asked + reads + delay + timing.RECORD_FETCH - timing.RECORD_REQUEST
             cycle = asked + reads + delay
 
     def _pixels(self, command: Drain, channels: int, cycle: float) -> Waiting[float]:
