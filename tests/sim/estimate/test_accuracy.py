@@ -41,8 +41,9 @@ def test_every_counter_of_the_examples_is_predicted(device, example):
         run = compare(device, workload, memory)
         assert abs(run.total_error) <= 0.03
         for guess, layer in zip(*run, strict=True):
-            # A fetch of commands at the end of a layer may fall to the next one.
-            moved = abs(guess.command_bytes - layer.command_bytes) / memory.bytes_per_cycle
+            # In a slow memory, a fetch of commands at a layer's end may fall to the next layer.
+            misplaced = abs(guess.command_bytes - layer.command_bytes) if memory == DRAM else 0
+            moved = misplaced / memory.bytes_per_cycle
             if layer.cycles > benchmark.LONG_LAYER_CYCLES:
                 assert abs(guess.cycles - layer.cycles) <= 0.10 * layer.cycles + moved
         estimated, measured = (np.array(astuple(sum(layers, Counters()))) for layers in run)

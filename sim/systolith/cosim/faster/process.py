@@ -142,7 +142,7 @@ class Process:
                 yield f"reg {name}_due = 0; reg [31:0] {name}_address; reg [63:0] {name}_next;"
         elif variable.count:
             # A link's copy runs past the end, so the array is twice as long. It is then padded to
-            # an odd number of cache lines, or all arrays would compete for the same few.
+            # an odd multiple of 16, or all arrays would compete for the same few cache lines.
             last = (2 * variable.count | 31) + 16
             yield from (f"reg [{size - 1}:0] {x} [0:{last}];" for x in self._names(variable))
         else:

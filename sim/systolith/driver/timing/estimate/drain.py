@@ -74,9 +74,9 @@ class DrainUnit:
         while True:  # The tiles are known only as time goes on.
             yield cycle
             delay = min(machine.tile_reads.delay(asked, reads), reads * machine.config.lanes)
-            if asked + reads + delay < cycle + 1:
-                return asked + reads + delay + timing.RECORD_FETCH - timing.RECORD_REQUEST
-            cycle = asked + reads + delay
+            before, cycle = cycle, asked + reads + delay
+            if cycle < before + 1:
+                return cycle + timing.RECORD_FETCH - timing.RECORD_REQUEST
 
     def _pixels(self, command: Drain, channels: int, cycle: float) -> Waiting[float]:
         """Gives the cycle after a column tile's last group of channels."""

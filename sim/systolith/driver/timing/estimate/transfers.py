@@ -50,7 +50,8 @@ def store(machine: Machine) -> Process:
         for beats, bursts in traffic.packets:
             channel.send(Packet(due, beats, bursts, port))
         channel.packets[-1].done = queue.done
-        # It is taken with its last run, which follows those, the writer's own and its queue.
+        # It is taken with its last run. Ahead of that are the held bursts, the writer's own burst
+        # and a queue of beats.
         ahead = (_HELD_BURSTS + 1) * traffic.beats // traffic.bursts
         ahead += last.beats + WRITE_QUEUE_BEATS
         before = channel.beats.total + sum(packet.beats for packet in channel.packets) - ahead
