@@ -180,7 +180,12 @@ class Link(Component):
 
 
 def verilog_of(top):
-    verilog = write_verilog(Hierarchy("unit").convert(top, ports_of(top)))
+    return rewritten(Hierarchy("unit").convert(top, ports_of(top)))
+
+
+def rewritten(rtlil):
+    """A small design does not give every rewrite something to do."""
+    verilog = write_verilog(rtlil)
     for step in rewrites.REWRITES:
         verilog = step(verilog)
     return verilog

@@ -1,7 +1,8 @@
 """Converts each distinct component to RTLIL once, with the ports of its signature.
 
 Left alone, Amaranth writes a module for each instance, with a port for each wire that happens to
-cross its border. Here a parent is converted with its children replaced by black boxes.
+cross its border. Here a parent is converted with its children replaced by black boxes. Any other
+kind of child, such as a bare `Module` or a ROM, is left to Amaranth.
 """
 
 import re
@@ -20,10 +21,12 @@ from amaranth import (
 )
 from amaranth.back import rtlil  # type: ignore[attr-defined]  # The stubs lack it.
 from amaranth.hdl._ir import PortDirection
-from amaranth.lib.fifo import FIFOInterface
+from amaranth.hdl._xfrm import TransformedElaboratable
+from amaranth.lib.fifo import FIFOInterface, SyncFIFO, SyncFIFOBuffered
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
 
+from systolith_hw.logic import Component
 from systolith_hw.verilog.ram import Ram
 
 Port = tuple[str, Signal, bool]
@@ -67,7 +70,8 @@ class Hierarchy:
         if not isinstance(part, Ram):
             children = m._named_submodules
             for name, (child, place) in children.items():
-                children[name] = self._instance(m, name, child, place), place
+                if _can_be_a_black_box(child):
+                    children[name] = self._instance(m, name, child, place), place
         sync: Any = ClockDomain()
         m.domains += sync
         directed = [
@@ -84,8 +88,6 @@ class Hierarchy:
             part = _used(part._elaboratable_)
         for inserter in inserters:
             reset |= inserter.controls["sync"]
-            if not isinstance(inserter, ResetInserter):
-                raise TypeError(f"{name} has a {type(inserter).__name__}, which is not supported")
         if isinstance(part, Memory):
             part = _used(Ram.in_place_of(m, part))
         ports = ports_of(part)
@@ -109,6 +111,15 @@ class Hierarchy:
                 self._by_text[text] = f"{self._name}_{title}{number}"
             self._by_arguments[key] = self._by_text[text]
         return self._by_arguments[key]
+
+
+def _can_be_a_black_box(part: Any) -> bool:
+    if isinstance(part, TransformedElaboratable):
+        only_resets = all(isinstance(inserter, ResetInserter) for inserter in part._transforms_)
+        return only_resets and _can_be_a_black_box(part._elaboratable_)
+    if isinstance(part, Memory):
+        return Ram.can_replace(part)
+    return isinstance(part, Component | SyncFIFO | SyncFIFOBuffered)
 
 
 def _used(part: Any) -> Any:

@@ -35,12 +35,20 @@ class Ram(Component):
         super().__init__(**members)
 
     @staticmethod
+    def can_replace(memory: Any) -> bool:
+        """A RAM macro has no first contents, no transparent reads and no second write port."""
+        reads = memory.read_ports
+        return (
+            len(memory.write_ports) == len({read.domain for read in reads}) == 1
+            and not any(memory.init)
+            and not any(read.transparent_for for read in reads)
+        )
+
+    @staticmethod
     def in_place_of(m: Module, memory: Any) -> "Ram":
         """A `Ram` that is wired, in `m`, to the ports of `memory`."""
         (write,), reads = memory.write_ports, memory.read_ports
         (domain,) = {read.domain for read in reads}
-        if any(memory.init) or any(read.transparent_for for read in reads):
-            raise ValueError("a RAM macro has no first contents and no transparent reads")
         ram = Ram(
             depth=memory.depth,
             width=len(Value.cast(write.data)),
