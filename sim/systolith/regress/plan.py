@@ -11,6 +11,7 @@ from systolith.regress.bins import BINS
 from systolith.regress.checks import TESTS
 from systolith.regress.pytest_suite import CHECKOUT
 from systolith.regress.suite import Verdict
+from systolith.regress.suites import PYTEST_FILES
 
 PLAN = Path(__file__).with_name("plan.toml")
 
@@ -29,15 +30,15 @@ def read_plan(path: Path = PLAN) -> list[Point]:
 
 
 def problems(path: Path = PLAN) -> Iterator[str]:
-    """Every point needs a test, every name must exist, and every test and bin needs a point."""
+    """Every point needs a test, every name a suite, and every test and bin a point."""
     points = read_plan(path)
     for point in points:
         if not point.tests:
             yield f"the point {point.name!r} has no test"
-        unknown = [test for test in point.tests if not _exists(test)]
+        unknown = [test for test in point.tests if not _is_run(test)]
         unknown += [pattern for pattern in point.bins if not _bins([pattern])]
         yield from (
-            f"the point {point.name!r} names {name}, which does not exist" for name in unknown
+            f"the point {point.name!r} names {name}, which is in no suite" for name in unknown
         )
     planned = {name for point in points for name in (*point.tests, *_bins(point.bins))}
     yield from (f"no point names {name}" for name in (*TESTS, *BINS) if name not in planned)
@@ -65,13 +66,13 @@ def _bins(patterns: Sequence[str]) -> list[str]:
     return [name for name in BINS if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
-def _exists(test: str) -> bool:
+def _is_run(test: str) -> bool:
     file, _, function = test.partition("::")
     if not file.endswith(".py"):
         return test in TESTS
     if not (CHECKOUT / "tests").is_dir():
         return True  # An installed package cannot tell, and reports these tests as skipped.
-    if not (CHECKOUT / file).is_file():
+    if file not in PYTEST_FILES:
         return False
     body = ast.parse((CHECKOUT / file).read_bytes()).body
     names = [node.name for node in body if isinstance(node, ast.FunctionDef)]

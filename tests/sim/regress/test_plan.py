@@ -12,11 +12,11 @@ def test_the_plan_is_sound():
     ("fields", "problem"),
     [
         ("", "the point 'new' has no test"),
-        ("tests = ['streams.absent']", "streams.absent, which does not exist"),
-        ("tests = ['tests/absent.py']", "tests/absent.py, which does not exist"),
-        ("tests = ['tests/conftest.py']", "tests/conftest.py, which does not exist"),
-        ("tests = ['tests/sim/regress/test_plan.py::test_x']", "test_x, which does not exist"),
-        ("tests = ['streams.random']\nbins = ['absent.*']", "absent.*, which does not exist"),
+        ("tests = ['streams.absent']", "streams.absent, which is in no suite"),
+        ("tests = ['tests/absent.py']", "tests/absent.py, which is in no suite"),
+        ("tests = ['tests/test_floors.py']", "tests/test_floors.py, which is in no suite"),
+        ("tests = ['tests/hw/test_isa.py::test_x']", "test_x, which is in no suite"),
+        ("tests = ['streams.random']\nbins = ['absent.*']", "absent.*, which is in no suite"),
     ],
 )
 def test_a_point_needs_tests_and_bins_that_exist(tmp_path, fields, problem):
