@@ -106,7 +106,7 @@ def make_system(
             **dict.fromkeys(bitstream.Built.__annotations__),
         }
         if simulate:
-            design = verilog if own else faster_form(verilog) or verilog
+            design = verilog if own else faster_form(cosim.generate_verilog(config)) or verilog
             simulated, console = simulation.simulate(
                 cosim.find_tool("verilator"),
                 system,

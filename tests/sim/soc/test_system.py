@@ -71,7 +71,8 @@ def test_an_export_may_replace_its_files_but_the_users_stop_it_early(cli, monkey
 
 @pytest.mark.parametrize(("board", "bus_bits"), [("ecpix5", 128), ("ulx3s", 32)])
 def test_a_graph_matches_through_the_dram_controller(cli, board, bus_bits):
-    found = result(cli("soc", chain(), "--board", board, SIMULATE))
+    found = result(finished := cli("soc", chain(), "--board", board, SIMULATE))
+    assert "simulated as it is" not in finished.err
     assert (found["match"], found["exact"], found["config"]["bus_bits"]) == (True, True, bus_bits)
     ideal = cli("run", chain(), "--config small --backend estimate --out run").report("run")
     assert ideal["total"]["macs"] / 16 < found["accelerator_cycles"] < found["cycles"]
