@@ -1,5 +1,6 @@
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,16 @@ def test_only_a_recent_yosys_on_path_is_used(tmp_path, monkeypatch, version, nat
     (tmp_path / "yosys").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert (tools.find("yosys") == [str(tmp_path / "yosys")]) == native
+
+
+def test_two_first_runs_of_a_webassembly_tool_compile_it_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYSTOLITH_CACHE", str(tmp_path))
+    monkeypatch.setattr(tools.shutil, "which", lambda program: None)
+    logs = [tmp_path / "one.log", tmp_path / "other.log"]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda log: tools.run("ecppack", ["--version"], log), logs))
+    (first,) = tmp_path.glob("webassembly/*/build.log")
+    assert ["Preparing" in log.read_text() for log in (first, *logs)] == [True, False, False]
 
 
 @pytest.mark.slow
