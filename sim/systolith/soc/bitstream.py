@@ -13,6 +13,7 @@ from systolith.synth import nextpnr, tools, yosys
 BITSTREAM = "system.bit"
 FILES = (BITSTREAM, "ecp5.ys", "ecp5.log", "nextpnr.log", "nextpnr.json")
 
+_CONFIGURATION = ("--textcfg", "system.config")
 _RECIPE = yosys.ECP5._replace(
     commands=(
         # Only the accelerator's memories may give any value when a read meets a write. LiteX's
@@ -45,7 +46,7 @@ def check_tools() -> None:
 
 def build(system: System, sources: Mapping[str, bytes], seed: int) -> Path:
     """A folder of the cache with `FILES`. No graph is among the sources, so all graphs share it."""
-    options = [*system.nextpnr, "--lpf", "system.lpf", "--textcfg", "system.config"]
+    options = [*system.nextpnr, "--lpf", "system.lpf"]
 
     def make(folder: Path) -> None:
         for name, data in sources.items():
@@ -54,7 +55,9 @@ def build(system: System, sources: Mapping[str, bytes], seed: int) -> Path:
         yosys.synthesize(_RECIPE, folder, "systolith.v", "system", *nextpnr.WRITE_NETLIST)
         cache.announce("Placing and routing, which can take more than an hour")
         try:
-            nextpnr.run(folder, options, clock=system.clock_mhz, seed=seed)
+            nextpnr.place_and_route(
+                folder, options, clock=system.clock_mhz, seed=seed, outputs=_CONFIGURATION
+            )
         except tools.NoRoomError as error:
             raise InputError(f"the system does not fit the {system.device}: {error}") from None
         packing = ["--compress", "system.config", "--bit", BITSTREAM]

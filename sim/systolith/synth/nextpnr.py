@@ -26,6 +26,11 @@ _SITES = {
     "block_rams": "DP16KD",
     "dsps": "MULT18X18D",
 }
+_LOG = "nextpnr.log"
+_CLOCKS = (
+    r"constraining clock net '(?P<net>\S+)' to (?P<mhz>[\d.]+) MHz",
+    r"Derived frequency constraint of (?P<mhz>[\d.]+) MHz for net (?P<net>\S+)",
+)
 _NO_ROOM = re.compile(
     r"^ERROR: ((?:Unable to (?:place|find legal placement)|Failed to (?:expand region|route)).*)",
     re.MULTILINE,
@@ -46,32 +51,58 @@ class Routed(NamedTuple):
     critical_path: CriticalPath
 
 
-def place_and_route(folder: Path, *, speed_grade: int, clock: float, seed: int) -> Routed:
+def time_alone(folder: Path, *, speed_grade: int, clock: float, seed: int) -> Routed:
     """The wrapped design, on `DEVICE`."""
-    options = ["--85k", "--package", PACKAGE, "--speed", str(speed_grade)]
+    device = ["--85k", "--package", PACKAGE, "--speed", str(speed_grade)]
+    return read_report(place_and_route(folder, device, clock=clock, seed=seed))
+
+
+def place_and_route(
+    folder: Path, device: Sequence[str], *, clock: float, seed: int, outputs: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Reads `NETLIST` in `folder`, and gives the report. A design that misses `clock` is routed.
+
+    `device` are the options for the chip and its pins, and `outputs` those for further files.
+    """
+    options = [*device, "--freq", str(clock), "--seed", str(seed)]
+    if not any(option.endswith("85k") for option in device):
+        return _run(folder, [*options, *outputs])
     try:
         from systolith.synth import placement
     except ImportError as error:
         announce(f"{error}, so nextpnr places the design, less well. The `synth` extra has it")
-    else:
-        packed = run(folder, [*options, "--pack-only", "--write", NETLIST], clock=clock, seed=seed)
-        if lacking := shortage(used_resources(packed)):
-            raise NoRoomError(f"{lacking} once it is packed")
-        placement.place(folder / NETLIST, seed)
-        options += ["--no-pack", "--no-place"]
-    return read_report(run(folder, options, clock=clock, seed=seed))
+        return _run(folder, [*options, *outputs])
 
-
-def run(folder: Path, options: Sequence[str], *, clock: float, seed: int) -> dict[str, Any]:
-    """Reads `NETLIST` in `folder`, and gives the report. A design that misses `clock` is routed."""
-    log, report = folder / "nextpnr.log", folder / "nextpnr.json"
-    arguments = [
-        *options,
-        *("--freq", str(clock), "--timing-allow-fail", "--seed", str(seed)),
-        *("--placer-heap-timingweight", "25", "--json", NETLIST, "--report", report.name),
-    ]
+    packed = _run(folder, [*options, "--pack-only", "--write", NETLIST])
+    if lacking := shortage(used_resources(packed)):
+        raise NoRoomError(f"{lacking} once it is packed")
+    constraints = clock_constraints((folder / _LOG).read_text(errors="replace"))
+    options += ["--no-pack", *["--no-place"] * placement.place(folder / NETLIST, seed)]
+    clocks = folder / "clocks.lpf"
+    clocks.write_text(constraints, encoding="utf-8")
     try:
-        tools.run("nextpnr-ecp5", arguments, log)
+        return _run(folder, [*options, "--lpf", clocks.name, *outputs])
+    finally:
+        clocks.unlink()
+
+
+def clock_constraints(log: str) -> str:
+    """What each clock must meet, as an LPF file. The packer finds that, but only logs it.
+
+    It then puts buffers into the clocks' nets, whose new names get the same constraint.
+    """
+    needed = {found["net"]: found["mhz"] for rule in _CLOCKS for found in re.finditer(rule, log)}
+    for net in re.findall(r"promoting clock net (\S+) to global", log):
+        if mhz := needed.get(net.removesuffix("$TRELLIS_IO_IN")):
+            needed[f"$glbnet${net}"] = mhz
+    return "".join(f'FREQUENCY NET "{net}" {mhz} MHz;\n' for net, mhz in needed.items())
+
+
+def _run(folder: Path, options: Sequence[str]) -> dict[str, Any]:
+    log, report = folder / _LOG, folder / "nextpnr.json"
+    arguments = [*options, "--timing-allow-fail", "--placer-heap-timingweight", "25"]
+    try:
+        tools.run("nextpnr-ecp5", [*arguments, "--json", NETLIST, "--report", report.name], log)
     except ToolError:
         if log.exists() and (found := _NO_ROOM.search(log.read_text(errors="replace"))):
             raise NoRoomError(found[1]) from None

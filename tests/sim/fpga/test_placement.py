@@ -80,7 +80,7 @@ def placed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sites, "_ROUNDS", 20)
         patch.setattr(spreading, "_STEPS", 600)
-        placement.place(file, seed=1)
+        assert placement.place(file, seed=1)
     return json.loads(file.read_text())["modules"]["top"]["cells"]
 
 
@@ -135,6 +135,25 @@ def test_wires_are_short(placed):
     positions, nets = np.array([site(cell)[:2] for cell in circuit.packed]), circuit.nets()
     boxes = [np.ptp(positions[nets.cells[a:b]], axis=0).sum() for a, b in pairwise(nets.starts)]
     assert np.mean(boxes) < 4  # Placed at random, it would be over 70.
+
+
+def test_logic_gathers_at_a_boards_pins_which_stay_for_nextpnr(tmp_path, monkeypatch):
+    monkeypatch.setattr(sites, "_ROUNDS", 20)
+    monkeypatch.setattr(spreading, "_STEPS", 600)
+    netlist, corners = Netlist(), {"X0/Y92/PIOA": (2, 92), "X126/Y11/PIOB": (124, 11)}
+    for pin in corners:
+        value = netlist.add("TRELLIS_IO", pin)["Q"]
+        netlist.cells[pin]["attributes"]["BEL"] = pin
+        for _ in range(20):
+            value = netlist.add("TRELLIS_FF", DI=netlist.add("TRELLIS_COMB", A=value)["F"])["Q"]
+        netlist.add("TRELLIS_FF", f"last of {pin}", M=value)
+    file = tmp_path / "netlist.json"
+    file.write_text(json.dumps({"modules": {"top": {"cells": netlist.cells}}}))
+    assert not placement.place(file, seed=1)
+    cells = json.loads(file.read_text())["modules"]["top"]["cells"]
+    for pin, corner in corners.items():
+        assert cells[pin]["attributes"] == {"BEL": pin}
+        assert np.abs(np.subtract(site(cells[f"last of {pin}"])[:2], corner)).sum() < 25
 
 
 def test_only_the_connections_of_late_paths_are_weighted():

@@ -16,10 +16,12 @@ from systolith.synth.placement.spreading import spread
 
 _ATTEMPTS = 3
 """At spreading the cells. One in three or so leaves the units in a poor order."""
+_LOCKED = f"{5:032b}"
+"""The strength of a binding that nextpnr's own placer leaves alone."""
 
 
-def place(netlist: Path, seed: int) -> None:
-    """Writes each cell's site into the file."""
+def place(netlist: Path, seed: int) -> bool:
+    """Writes the logic's sites into the file. Returns whether no cell is left for nextpnr."""
     design = json.loads(netlist.read_bytes())
     (module,) = design["modules"].values()
     circuit, rng = Circuit(module["cells"]), np.random.default_rng(seed)
@@ -30,7 +32,9 @@ def place(netlist: Path, seed: int) -> None:
     anneal(circuit, timing, occupants, rng)
     cells = [(circuit.packed[n], site) for site, n in enumerate(occupants) if n != EMPTY]
     names = [(cell, chip.name_of(site, cell["type"])) for cell, site in cells]
-    pins = [cell for cell in module["cells"].values() if cell["type"] == "TRELLIS_IO"]
-    for cell, name in (*names, *zip(pins, chip.PINS, strict=True)):
-        cell["attributes"] |= {"NEXTPNR_BEL": name, "BEL_STRENGTH": f"{1:032b}"}
+    every = module["cells"].values()
+    pins = [x for x in every if x["type"] == "TRELLIS_IO" and "BEL" not in x["attributes"]]
+    for cell, name in (*names, *zip(pins, chip.PINS, strict=False)):
+        cell["attributes"] |= {"NEXTPNR_BEL": name, "BEL_STRENGTH": _LOCKED}
     netlist.write_text(json.dumps(design), encoding="utf-8")
+    return all("NEXTPNR_BEL" in cell["attributes"] for cell in every)

@@ -54,3 +54,9 @@ PINS = ("X15/Y0/PIOA", "X15/Y0/PIOB", "X24/Y0/PIOB", "X24/Y0/PIOA")
 def name_of(site: int, cell_type: str) -> str:
     x, y, name = _SITES[site]
     return f"X{x}/Y{y}/{'SLICEC.RAMW' if cell_type == 'TRELLIS_RAMW' else name}"
+
+
+def position_of(name: str) -> tuple[float, float]:
+    """Of the logic that is nearest to any site of the chip, such as `X0/Y47/PIOA`."""
+    x, y = (int(part[1:]) for part in name.split("/")[:2])
+    return np.interp(x, _COLUMNS, range(WIDTH)), np.interp(y, _ROWS, range(HEIGHT))

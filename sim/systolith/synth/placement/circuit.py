@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from systolith.synth.placement.chip import BLOCK_SITES, RAM_WRITE_PORT, SLOT, TILE
+from systolith.synth.placement.chip import BLOCK_SITES, RAM_WRITE_PORT, SLOT, TILE, position_of
 from systolith_model.graph import Array
 
 TYPES = ("TRELLIS_COMB", "TRELLIS_FF", "TRELLIS_RAMW", *BLOCK_SITES)
-"""Of all cells but the pins and the clock's buffer."""
+"""Of the cells that are placed here. The rest belong to the pins and the clocks."""
 ANY = -1
 """In place of an enable or a reset, for a cell that suits all."""
 _CLOCKS = ("CLK", "CLKA", "CLKB", "WCK")
@@ -67,13 +67,24 @@ class Nets(NamedTuple):
 
 
 class Circuit:
-    """`packed` are the cells of nextpnr's JSON."""
+    """`packed` are the cells of nextpnr's JSON.
+
+    Those that the packer has tied to a site, such as a board's pins, are the `anchors`. They pull
+    at their nets, and do not move.
+    """
 
     def __init__(self, packed: Mapping[str, Any]) -> None:
-        self.packed = [cell for cell in packed.values() if cell["type"] in TYPES]
+        names = [n for n, x in packed.items() if x["type"] in TYPES or "BEL" in x["attributes"]]
+        self.packed = [packed[name] for name in names]
+        self.anchors = {
+            number: position_of(cell["attributes"]["BEL"])
+            for number, cell in enumerate(self.packed)
+            if cell["type"] not in TYPES
+        }
         self.types = np.array([cell["type"] for cell in self.packed])
-        self.connections = list(_connections(self.packed))
-        names = [name for name, cell in packed.items() if cell["type"] in TYPES]
+        self.connections = [
+            x for x in _connections(self.packed) if not {x.source, x.sink} <= self.anchors.keys()
+        ]
         self.cells = Cells(*self._clusters(names), *self._controls())
 
     def nets(self, most_cells: int | None = None) -> Nets:

@@ -44,9 +44,10 @@ def legalize(circuit: Circuit, positions: Array, blocks: dict[int, int]) -> Arra
     clusters.sort(key=lambda x: (-cells.span[x[0]], cells.enable[x[-1]] == ANY, peers[x[-1]]))
     steps = np.mgrid[-WIDTH:WIDTH, -HEIGHT:HEIGHT].reshape(2, -1).T
     steps = steps[np.argsort(np.square(steps).sum(axis=1), kind="stable")]
+    settled = {*blocks, *circuit.anchors}
     for cluster in clusters:
         x, y = np.rint(positions[cluster[0]]).astype(int)
-        if cluster[0] not in blocks and not _insert(cells, occupants, cluster, x, y, steps):
+        if cluster[0] not in settled and not _insert(cells, occupants, cluster, x, y, steps):
             raise NoRoomError("its flip-flops and carry chains cannot all be placed")
     return occupants
 
@@ -56,6 +57,8 @@ def anneal(circuit: Circuit, timing: Timing, occupants: Array, rng: np.random.Ge
     plain = circuit.nets(_MOST_CELLS)
     positions = np.zeros((len(circuit.packed), 2), np.float32)
     positions[occupants[occupants != EMPTY]] = POSITIONS[occupants != EMPTY]
+    for cell, position in circuit.anchors.items():
+        positions[cell] = position
     for temperature in np.geomspace(*_TEMPERATURES, _ROUNDS):
         nets = timing.weighted(plain, positions)
         order = np.argsort(nets.cells, kind="stable")

@@ -50,6 +50,7 @@ def spread(circuit: Circuit, rng: np.random.Generator) -> Spread:
     )
     speeds, nets, sites = np.zeros_like(places), plain, dict[int, int]()
     members = sparse.csr_array((np.ones(len(owners), np.float32), (owners, range(len(owners)))))
+    anchors, fixed = owners[[*circuit.anchors]], np.reshape([*circuit.anchors.values()], (-1, 2))
     crowding = Crowding(plain, len(owners))
     schedule = zip(np.geomspace(*_PUSH, _STEPS), np.geomspace(*_BLUR, _STEPS), strict=True)
     for step, (push, blur) in enumerate(schedule):
@@ -69,6 +70,7 @@ def spread(circuit: Circuit, rng: np.random.Generator) -> Spread:
         stiffness[blocks] += spring
         speeds = _MOMENTUM * speeds + _STEP * (members @ forces) / (members @ stiffness + 1e-3)
         places = (places + speeds).clip(0, _CORNER)
+        places[anchors], speeds[anchors] = fixed, 0
     return Spread((places[owners] + offsets).clip(0, _CORNER)[: len(cells.cluster)], sites, timing)
 
 

@@ -33,6 +33,8 @@ class Timing:
 
     def __init__(self, circuit: Circuit) -> None:
         kinds = [cell["parameters"].get("MODE", cell["type"]) for cell in circuit.packed]
+        for anchor in circuit.anchors:  # Most have registers, and no path through them is timed.
+            kinds[anchor] = "TRELLIS_FF"
         self._launch = np.array([_LAUNCH.get(kind, -np.inf) for kind in kinds])
         inner, ends = list[Connection](), list[Connection]()
         for x in circuit.connections:
