@@ -26,7 +26,7 @@ _SITES = {
     "block_rams": "DP16KD",
     "dsps": "MULT18X18D",
 }
-_LOG = "nextpnr.log"
+_LOG, _PACKED, _CONSTRAINTS = "nextpnr.log", "packed.json", "clocks.lpf"
 _CLOCKS = (
     r"constraining clock net '(?P<net>\S+)' to (?P<mhz>[\d.]+) MHz",
     r"Derived frequency constraint of (?P<mhz>[\d.]+) MHz for net (?P<net>\S+)",
@@ -65,28 +65,35 @@ def place_and_route(
     `device` are the options for the chip and its pins, and `outputs` those for further files.
     """
     options = [*device, "--freq", str(clock), "--seed", str(seed)]
-    if not any(option.endswith("85k") for option in device):
+    try:
+        if any(option.endswith("85k") for option in device) and _place(folder, options, seed):
+            options += ["--no-pack", "--no-place", "--lpf", _CONSTRAINTS]
         return _run(folder, [*options, *outputs])
+    finally:
+        for name in (_PACKED, _CONSTRAINTS):
+            (folder / name).unlink(missing_ok=True)
+
+
+def _place(folder: Path, options: Sequence[str], seed: int) -> bool:
+    """Makes `NETLIST` a packed and placed one, if our placer can."""
     try:
         from systolith.synth import placement
     except ImportError as error:
         announce(f"{error}, so nextpnr places the design, less well. The `synth` extra has it")
-        return _run(folder, [*options, *outputs])
-
-    packed = _run(folder, [*options, "--pack-only", "--write", NETLIST])
+        return False
+    packed = _run(folder, [*options, "--pack-only", "--write", _PACKED])
     if lacking := shortage(used_resources(packed)):
         raise NoRoomError(f"{lacking} once it is packed")
-    constraints = clock_constraints((folder / _LOG).read_text(errors="replace"))
-    options += ["--no-pack", *["--no-place"] * placement.place(folder / NETLIST, seed)]
-    clocks = folder / "clocks.lpf"
-    clocks.write_text(constraints, encoding="utf-8")
-    try:
-        return _run(folder, [*options, "--lpf", clocks.name, *outputs])
-    finally:
-        clocks.unlink()
+    if not placement.place(folder / _PACKED, seed):
+        announce("The design has cells that our placer lacks, so nextpnr places it, less well")
+        return False
+    (folder / _PACKED).replace(folder / NETLIST)
+    constraints = _clock_constraints((folder / _LOG).read_text(errors="replace"))
+    (folder / _CONSTRAINTS).write_text(constraints, encoding="utf-8")
+    return True
 
 
-def clock_constraints(log: str) -> str:
+def _clock_constraints(log: str) -> str:
     """What each clock must meet, as an LPF file. The packer finds that, but only logs it.
 
     It then puts buffers into the clocks' nets, whose new names get the same constraint.

@@ -137,7 +137,7 @@ def test_wires_are_short(placed):
     assert np.mean(boxes) < 4  # Placed at random, it would be over 70.
 
 
-def test_logic_gathers_at_a_boards_pins_which_stay_for_nextpnr(tmp_path, monkeypatch):
+def test_logic_gathers_at_a_boards_pins(tmp_path, monkeypatch):
     monkeypatch.setattr(sites, "_ROUNDS", 20)
     monkeypatch.setattr(spreading, "_STEPS", 600)
     netlist, corners = Netlist(), {"X0/Y92/PIOA": (2, 92), "X126/Y11/PIOB": (124, 11)}
@@ -149,11 +149,18 @@ def test_logic_gathers_at_a_boards_pins_which_stay_for_nextpnr(tmp_path, monkeyp
         netlist.add("TRELLIS_FF", f"last of {pin}", M=value)
     file = tmp_path / "netlist.json"
     file.write_text(json.dumps({"modules": {"top": {"cells": netlist.cells}}}))
-    assert not placement.place(file, seed=1)
+    assert placement.place(file, seed=1)
     cells = json.loads(file.read_text())["modules"]["top"]["cells"]
     for pin, corner in corners.items():
-        assert cells[pin]["attributes"] == {"BEL": pin}
+        assert cells[pin]["attributes"]["NEXTPNR_BEL"] == pin
         assert np.abs(np.subtract(site(cells[f"last of {pin}"])[:2], corner)).sum() < 25
+
+
+def test_a_cell_of_an_unknown_kind_leaves_the_netlist_to_nextpnr(tmp_path):
+    netlist, file = Netlist(), tmp_path / "netlist.json"
+    netlist.add("TRELLIS_FF", M=netlist.add("JTAGG")["Q"])
+    file.write_text(text := json.dumps({"modules": {"top": {"cells": netlist.cells}}}))
+    assert not placement.place(file, seed=1) and file.read_text() == text
 
 
 def test_only_the_connections_of_late_paths_are_weighted():
