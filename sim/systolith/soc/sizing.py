@@ -19,8 +19,8 @@ CAPACITY = {
 REST = Area(luts=8_700, dsps=4, block_rams=29)
 """The CPU with its ROM and RAM, LiteDRAM for DDR3, and the buses."""
 ROUTABLE = 0.58
-"""The share of the LUTs that a system may take. nextpnr adds some as it packs them, and slows
-down steeply as the chip fills."""
+"""The share of the LUTs that a system may take. nextpnr adds some as it packs them, and its
+router slows down steeply as the chip fills."""
 
 _SIDES = (16, 8, 4)
 """Layers' channels come in powers of two, so arrays between these gain little."""

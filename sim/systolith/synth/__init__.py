@@ -91,7 +91,7 @@ def synthesize(
 def _route(result: Synthesis, folder: Path) -> None:
     announce("Placing and routing, which takes an hour or more when the chip is nearly full")
     try:
-        routed = nextpnr.time_alone(
+        routed = nextpnr.route_wrapped(
             folder,
             speed_grade=result["speed_grade"],
             clock=result["clock_mhz"],

@@ -51,7 +51,7 @@ class Routed(NamedTuple):
     critical_path: CriticalPath
 
 
-def time_alone(folder: Path, *, speed_grade: int, clock: float, seed: int) -> Routed:
+def route_wrapped(folder: Path, *, speed_grade: int, clock: float, seed: int) -> Routed:
     """The wrapped design, on `DEVICE`."""
     device = ["--85k", "--package", PACKAGE, "--speed", str(speed_grade)]
     return read_report(place_and_route(folder, device, clock=clock, seed=seed))

@@ -63,13 +63,9 @@ def _package(program: str) -> str:
 
 
 def _launcher(program: str) -> list[str]:
-    call = f"tool.run_{program.replace('-', '_')}(sys.argv[1:])"
-    return [
-        sys.executable,
-        "-P",
-        "-c",
-        f"import sys, {_package(program)} as tool; sys.exit({call})",
-    ]
+    package, name = _package(program), program.replace("-", "_")
+    code = f"import sys, {package} as tool; sys.exit(tool.run_{name}(sys.argv[1:]))"
+    return [sys.executable, "-P", "-c", code]
 
 
 def _is_recent(yosys: str) -> bool:

@@ -32,7 +32,7 @@ def place(netlist: Path, seed: int) -> bool:
     positions, blocks, timing = min(attempts, key=lambda x: nets.wire(x.positions))
     occupants = legalize(circuit, positions, blocks)
     anneal(circuit, timing, occupants, rng)
-    for site in np.flatnonzero(occupants != EMPTY):
+    for site in np.flatnonzero(occupants != EMPTY).tolist():
         cell = circuit.packed[occupants[site]]
         _bind(cell, chip.name_of(site, cell["type"]))
     netlist.write_text(json.dumps(design), encoding="utf-8")
