@@ -137,6 +137,6 @@ def test_a_bitstream_is_built(cli):
     assert found["meets_clock"]
     assert found["fmax_mhz"] > 50
     assert sorted(clock["needed_mhz"] for clock in found["clocks"].values()) == [25, 50, 100]
-    assert "Packing" not in Path("out/nextpnr.log").read_text(), "our placer comes between two runs"
+    assert "analytical placer" not in Path("out/nextpnr.log").read_text(), "ours takes its place"
     assert b"LFE5UM5G-85F" in Path("out", found["bitstream"]).read_bytes()[:100]
     assert "openFPGALoader --board ecpix5" in finished.out
