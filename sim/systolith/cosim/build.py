@@ -144,15 +144,16 @@ def verilate(
             log = folder / "build.log"
             process.run(what, command, folder=work, log=log, environment=tool.environment())
 
-        jobs = cores()
-        options = ["--Mdir", ".", "--output-groups", str(2 * jobs)]
+        options = ["--Mdir", ".", "--output-groups", "0"]
         options += ["-CFLAGS", f"-DEDGES_PER_CYCLE={1 if rewritten else 2}"]
         run(str(tool), tool.program("verilator"), *options, *flags, *sources)
         # It lists the files that `line directives name, and make would look for those here.
         (work / "Vtop__ver.d").unlink(missing_ok=True)
         # Copied now, the runtime's objects are newer than the makefile, so make leaves them alone.
         _copy_runtime(cache.root() / "runtime" / runtime, work)
-        options = ["-s", f"-j{jobs}", "-f", "Vtop.mk", f"OPT_FAST={' '.join(optimization)}"]
+        jobs = cores()
+        makefile = _join_sources(work, jobs)
+        options = ["-s", f"-j{jobs}", "-f", makefile, f"OPT_FAST={' '.join(optimization)}"]
         run("Compiling the simulator", tool.program("make"), *options)
         cache.entry("runtime", runtime, lambda kept: _copy_runtime(work, kept))
         (work / "simulator").rename(folder / "simulator")
@@ -219,6 +220,24 @@ def _native_flags(tool: Tool) -> tuple[list[str], str]:
         if macros := tool.output(*tool.compiler, *flags, "-dM", "-E", "-x", "c++", os.devnull):
             return flags, "\n".join(sorted(macros.splitlines()))
     raise ToolError(f"the C++ compiler of {tool} in {tool.prefix or 'PATH'} does not run")
+
+
+def _join_sources(work: Path, jobs: int) -> str:
+    """Joins Verilator's C++ into a file for each job, and names a makefile that compiles those.
+
+    Verilator's own makefile first precompiles its headers twice, which takes a third of its time.
+    The code that runs only once, at the start, goes into a further file that is not optimized.
+    """
+    files = sorted(work.glob("Vtop*.cpp"), key=lambda file: -file.stat().st_size)
+    slow = [file for file in files if file.stem.endswith("Slow")]
+    fast = [file for file in files if file not in slow]
+    groups = {f"fast_{n}": fast[n::jobs] for n in range(min(jobs, len(fast)))} | {"slow": slow}
+    for name, group in groups.items():
+        (work / f"{name}.cpp").write_text("".join(f'#include "{file.name}"\n' for file in group))
+    objects = " ".join(f"{name}.o" for name in groups)
+    rules = f"override VK_OBJS = {objects}\ninclude Vtop.mk\nslow.o: override OPT_FAST =\n"
+    (work / "joined.mk").write_text(rules)
+    return "joined.mk"
 
 
 def _copy_runtime(source: Path, destination: Path) -> None:
