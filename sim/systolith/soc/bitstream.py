@@ -53,7 +53,7 @@ def build(system: System, sources: Mapping[str, bytes], seed: int) -> Path:
             (folder / name).write_bytes(data)
         cache.announce(f"Synthesizing the system. The logs grow in {folder}")
         yosys.synthesize(_RECIPE, folder, "systolith.v", "system", *nextpnr.WRITE_NETLIST)
-        cache.announce("Placing and routing, which can take more than an hour")
+        cache.announce("Placing and routing, which takes ten minutes or more")
         try:
             nextpnr.place_and_route(
                 folder, options, clock=system.clock_mhz, seed=seed, outputs=_CONFIGURATION

@@ -120,7 +120,7 @@ def test_a_model_that_is_larger_than_the_dram_is_refused(cli, monkeypatch, size)
 
 
 def test_a_bitstream_is_built(cli):
-    """The tools take most of an hour over the accelerator, so a shift register stands in."""
+    """The tools take a quarter of an hour over the accelerator, so a shift register stands in."""
     declared = ports.declared_ports(cosim.generate_verilog(SMALL))
     lines = [f"{way} [{width - 1}:0] {name}" for name, (way, width) in declared.items()]
     given, made = (
