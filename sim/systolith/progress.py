@@ -46,12 +46,18 @@ def _bar(title: str, total: int, unit: str, above: Callable[[], str]) -> Iterato
 
 
 def _logger(title: str, total: int, unit: str) -> Advance:
-    start = last = time.monotonic()
+    """The pace counts from the first report, since a build may come before that."""
+    first: tuple[float, int] | None = None
+    last = 0.0
 
     def advance(done: int) -> None:
-        nonlocal last
-        if done and (now := time.monotonic()) - last >= LOG_SECONDS:
-            last, left = now, (now - start) * max(total - done, 0) / done
+        nonlocal first, last
+        now = time.monotonic()
+        if first is None:
+            first, last = (now, done), now
+        start, before = first
+        if done > before and now - last >= LOG_SECONDS:
+            last, left = now, (now - start) * (total - done) / (done - before)
             outlook = f"{left:,.0f} s left" if done <= total else "more than expected"
             line = f"{title}: {done:,} of about {total:,} {unit}, {outlook}"
             print(line, file=sys.stderr, flush=True)
