@@ -6,12 +6,12 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 FLOORS := $(VENV)/floors
-# Between them, these use every dependency. The shipped examples are not compared byte for byte,
-# since older FlatBuffers lay the same content out differently.
+# Between them, these use every dependency, and the `language` extra. The shipped examples are not
+# compared byte for byte, since older FlatBuffers lay the same content out differently.
 FLOOR_TESTS := tests/test_floors.py tests/hw/test_isa.py tests/model/test_examples.py \
 	tests/model/test_outputs.py tests/model/test_weight_files.py tests/sim/cli/test_examples.py \
 	tests/sim/cli/test_inputs.py tests/sim/cli/test_usage.py tests/sim/cosim/test_cache.py \
-	tests/sim/cosim/test_toolchain.py tests/sim/test_progress.py
+	tests/sim/cosim/test_toolchain.py tests/sim/test_progress.py tests/model/language
 
 .DEFAULT_GOAL := help
 .PHONY: help setup sim sim-full test lint regress floors mutate bench synth
@@ -54,8 +54,8 @@ regress: $(READY) ## Run the verification regression and the slow tests
 
 floors: ## Run some quick tests with the lowest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear $(FLOORS)
-	sed -nE 's/^    "([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(FLOORS)/lowest.txt
-	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt -e . \
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(FLOORS)/lowest.txt
+	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt -e '.[language]' \
 		hypothesis onnxruntime pytest sympy
 	$(FLOORS)/bin/pytest -m 'not slow' -k 'not shipped_file' -p no:cacheprovider $(FLOOR_TESTS)
 
